@@ -1,0 +1,1 @@
+//! weirlog: a Kafka-compatible log broker that is durable by default.
