@@ -1,0 +1,81 @@
+//! The broker's own settings as typed fields, fixed at the start.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::layers::{Layers, Source};
+use super::listeners::{self, Listener};
+use super::table;
+use super::units::parse_cpu_list;
+
+/// Stands for "never", and can still be added to an instant or counted in 64-bit nanoseconds.
+const DURATION_MAX: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+
+/// `table.rs` explains each field, and what it means when unset.
+#[derive(Clone, Debug, PartialEq)]
+pub struct BrokerConfig {
+    pub node_id: Option<i32>,
+    pub rack: Option<String>,
+    /// Never empty.
+    pub listeners: Vec<Listener>,
+    pub data_dir: PathBuf,
+    pub shards: Option<usize>,
+    pub cpus: Option<Vec<usize>>,
+    pub memory_bytes: Option<u64>,
+    pub journal_bytes: u64,
+    pub journal_threshold_bytes: usize,
+    pub disk_reserve_bytes: u64,
+    pub max_partitions: usize,
+    pub num_partitions: i32,
+    pub default_replication_factor: i16,
+    pub auto_create_topics: bool,
+    pub request_max_bytes: usize,
+    pub fetch_max_bytes: usize,
+    pub max_connections: Option<usize>,
+    pub connection_idle: Duration,
+    pub listen_backlog: i32,
+    pub retention_check_interval: Duration,
+    pub producer_id_expiration: Duration,
+    /// The keys that were set and have a row in the table. No other key is kept, so `Debug` shows no secret.
+    pub(super) values: BTreeMap<String, String>,
+}
+
+impl BrokerConfig {
+    pub(super) fn resolve(values: BTreeMap<String, String>, listeners: Vec<Listener>) -> Self {
+        let layers = Layers(&[(Source::StaticBroker, &values)]);
+        let duration = |setting| {
+            layers.optional(setting).map_or(DURATION_MAX, |ms| Duration::from_millis(ms).min(DURATION_MAX))
+        };
+        Self {
+            node_id: layers.optional(&table::NODE_ID).filter(|id| *id >= 0),
+            rack: layers.optional(&table::RACK).filter(|rack: &String| !rack.is_empty()),
+            listeners,
+            data_dir: layers.get::<String>(&table::DATA_DIRS).into(),
+            shards: layers.optional(&table::SHARDS),
+            cpus: layers.optional(&table::CPUS).and_then(|list: String| parse_cpu_list(&list).ok()),
+            memory_bytes: layers.optional(&table::MEMORY_BYTES),
+            journal_bytes: layers.get(&table::JOURNAL_BYTES),
+            journal_threshold_bytes: layers.get(&table::JOURNAL_THRESHOLD_BYTES),
+            disk_reserve_bytes: layers.get(&table::DISK_RESERVE_BYTES),
+            max_partitions: layers.get(&table::MAX_PARTITIONS),
+            num_partitions: layers.get(&table::NUM_PARTITIONS),
+            default_replication_factor: layers.get(&table::REPLICATION_FACTOR),
+            auto_create_topics: layers.get(&table::AUTO_CREATE_TOPICS),
+            request_max_bytes: layers.get(&table::REQUEST_MAX_BYTES),
+            fetch_max_bytes: layers.get(&table::FETCH_MAX_BYTES),
+            max_connections: layers.optional(&table::MAX_CONNECTIONS),
+            connection_idle: duration(&table::CONNECTION_IDLE_MS),
+            listen_backlog: layers.get(&table::LISTEN_BACKLOG),
+            retention_check_interval: duration(&table::RETENTION_CHECK_MS),
+            producer_id_expiration: duration(&table::PRODUCER_ID_EXPIRATION_MS),
+            values,
+        }
+    }
+}
+
+impl Default for BrokerConfig {
+    fn default() -> Self {
+        Self::resolve(BTreeMap::new(), listeners::defaults())
+    }
+}

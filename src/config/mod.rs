@@ -1,0 +1,36 @@
+//! Settings: from a Kafka `server.properties`, overrides and flags to typed broker and topic values.
+//!
+//! One table (`table.rs`) drives parsing, describing and `docs/configuration.md`. To add a setting, add its
+//! row there and its field to [`BrokerConfig`] or [`TopicConfig`]. Nothing here logs or knows the rest of
+//! the crate: what the operator should hear comes back in [`Loaded`].
+
+mod broker;
+#[cfg(test)]
+mod docs;
+mod endpoint;
+mod entries;
+mod error;
+mod keys;
+mod layers;
+mod listeners;
+mod load;
+mod properties;
+mod refusals;
+mod setting;
+mod table;
+#[cfg(test)]
+mod tests;
+mod topic;
+mod units;
+mod value;
+
+pub use broker::BrokerConfig;
+pub use endpoint::Endpoint;
+pub use error::{ConfigError, Origin};
+pub use layers::{Source, Synonym};
+pub use listeners::Listener;
+pub use load::{Loaded, Sources, load};
+pub use setting::Effect;
+pub use topic::{Described, TopicConfig, check_topic_setting};
+pub use units::{parse_cpu_list, parse_size};
+pub use value::ValueType;

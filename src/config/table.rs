@@ -1,0 +1,206 @@
+//! Every setting that weirlog reads or describes. Kafka's keys keep Kafka's names, types and defaults,
+//! unless their help says otherwise; ours start with `weirlog.`.
+
+use super::setting::{Alias, Setting};
+use super::value::Kind::{
+    self, AnyOf, Bool, Cpus, GzipLevel, Int, List, Long, OneOf, Ratio, Size, Text, ThrottledReplicas,
+};
+
+/// Declares each row and lists it in `ALL`, so that none can be left out. A row that code reads has a name.
+macro_rules! settings {
+    (read { $($name:ident = $named:expr;)* } unread { $($unnamed:expr;)* }) => {
+        $(pub(super) static $name: Setting = $named;)*
+        pub(super) static ALL: &[&Setting] = &[$(&$name,)* $(&$unnamed,)*];
+    };
+}
+
+const MIB: i64 = 1 << 20;
+const MINUTE_MS: i64 = 60_000;
+const HOUR_MS: i64 = 60 * MINUTE_MS;
+const LONG_MAX: &str = "9223372036854775807";
+const CODECS: &[&str] = &["uncompressed", "zstd", "lz4", "snappy", "gzip", "producer"];
+const POSITIVE: Kind = Int(1, i32::MAX);
+
+const DURABLE: &str = "every acknowledgement is already durable";
+const AS_SENT: &str = "batches are stored as sent";
+const OWN_INDEXES: &str = "weirlog sizes its own indexes";
+const NO_TIERS: &str = "weirlog has no tiered storage";
+const NO_REPLICAS: &str = "a lone broker does not replicate";
+
+settings! {
+    read {
+        NODE_ID = Setting::broker("node.id", Int(-1, i32::MAX)).or(&[Alias { key: "broker.id", scale: 1 }])
+            .help("This broker's id. Unset or -1: the id in the data directory, else 0.");
+        RACK = Setting::broker("broker.rack", Text).help("The rack reported to clients.");
+        LISTENERS = Setting::broker("listeners", List).default("PLAINTEXT://127.0.0.1:9092")
+            .help("Where to listen, each as `NAME://HOST:PORT`. An empty host is every interface, as in \
+                   Kafka's default; port 0 is any free port.");
+        ADVERTISED_LISTENERS = Setting::broker("advertised.listeners", List)
+            .help("The address that each listener tells clients to use, if not its own.");
+        PROTOCOL_MAP = Setting::broker("listener.security.protocol.map", List)
+            .help("`NAME:PROTOCOL` for each listener that is not named after its protocol.");
+        DATA_DIRS = Setting::broker("log.dirs", List).or(&[Alias { key: "log.dir", scale: 1 }])
+            .default("data")
+            .help("The data directory; only one. A relative path starts at the working directory.");
+        NUM_PARTITIONS = Setting::broker("num.partitions", POSITIVE).default("1")
+            .help("Partitions of a topic created without a count.");
+        REPLICATION_FACTOR = Setting::broker("default.replication.factor", Int(1, i16::MAX as i32))
+            .default("1").help("Replicas of a topic created without a count.");
+        AUTO_CREATE_TOPICS = Setting::broker("auto.create.topics.enable", Bool).default("true")
+            .help("Whether asking for an unknown topic creates it.");
+        REQUEST_MAX_BYTES = Setting::broker("socket.request.max.bytes", POSITIVE).default("104857600")
+            .help("The largest request.");
+        FETCH_MAX_BYTES = Setting::broker("fetch.max.bytes", Int(1024, i32::MAX)).default("57671680")
+            .help("The most record bytes that one fetch returns.");
+        MAX_CONNECTIONS = Setting::broker("max.connections", POSITIVE)
+            .help("The most open connections. Unset: half the open-file limit.");
+        CONNECTION_IDLE_MS = Setting::broker("connections.max.idle.ms", Long(-1)).default("600000")
+            .help("A connection idle for this long is closed. -1: never.");
+        LISTEN_BACKLOG = Setting::broker("socket.listen.backlog.size", POSITIVE).default("1024")
+            .help("Connections that may wait to be accepted. Kafka's default is 50.");
+        RETENTION_CHECK_MS = Setting::broker("log.retention.check.interval.ms", Long(1)).default("300000")
+            .help("How often retention is checked.");
+        PRODUCER_ID_EXPIRATION_MS = Setting::broker("producer.id.expiration.ms", POSITIVE).default("86400000")
+            .help("How long a silent idempotent producer is remembered.");
+
+        SHARDS = Setting::broker("weirlog.shards", Int(1, 1024))
+            .help("Shards, each a thread pinned to a CPU. Unset: one for each CPU.");
+        CPUS = Setting::broker("weirlog.cpus", Cpus)
+            .help("The CPUs to run on. Unset: those that affinity and the cgroup allow.");
+        MEMORY_BYTES = Setting::broker("weirlog.memory.bytes", Size(16 * MIB, i64::MAX))
+            .help("The buffer budgets of all shards together. Unset: a quarter of the cgroup's or machine's \
+                   memory, at most 512MiB a shard.");
+        JOURNAL_BYTES = Setting::broker("weirlog.journal.bytes", Size(16 * MIB, 16 * 1024 * MIB))
+            .default("256MiB").help("The size of each shard's journal.");
+        JOURNAL_THRESHOLD_BYTES = Setting::broker("weirlog.journal.threshold.bytes", Size(0, MIB))
+            .default("256KiB").help("A partition with at least this much in one commit skips the journal.");
+        DISK_RESERVE_BYTES = Setting::broker("weirlog.disk.reserve.bytes", Size(0, i64::MAX))
+            .default("256MiB").help("Produce is refused when less disk space than this is free.");
+        MAX_PARTITIONS = Setting::broker("weirlog.max.partitions", POSITIVE).default("100000")
+            .help("The most partitions in the cluster.");
+
+        SEGMENT_BYTES = Setting::topic("segment.bytes", Int(MIB as i32, i32::MAX))
+            .inherits("log.segment.bytes")
+            .default("1073741824").help("A segment rolls at this size.");
+        SEGMENT_MS = Setting::topic("segment.ms", Long(1)).inherits("log.roll.ms")
+            .or(&[Alias { key: "log.roll.hours", scale: HOUR_MS }])
+            .default("604800000").help("A segment rolls at this age.");
+        RETENTION_MS = Setting::topic("retention.ms", Long(-1)).inherits("log.retention.ms")
+            .or(&[
+                Alias { key: "log.retention.minutes", scale: MINUTE_MS },
+                Alias { key: "log.retention.hours", scale: HOUR_MS },
+            ])
+            .default("604800000").help("Segments older than this are deleted. -1: no limit.");
+        RETENTION_BYTES = Setting::topic("retention.bytes", Long(i64::MIN)).inherits("log.retention.bytes")
+            .default("-1")
+            .help("A partition's oldest segments are deleted beyond this size. Negative: no limit.");
+        MAX_MESSAGE_BYTES = Setting::topic("max.message.bytes", Int(0, i32::MAX))
+            .inherits("message.max.bytes")
+            .default("1048588").help("The largest batch, as sent.");
+        TIMESTAMP_TYPE = Setting::topic("message.timestamp.type", OneOf(&["CreateTime", "LogAppendTime"]))
+            .inherits("log.message.timestamp.type")
+            .default("CreateTime").help("Whether records carry the producer's time or the broker's.");
+        TIMESTAMP_BEFORE_MAX_MS = Setting::topic("message.timestamp.before.max.ms", Long(0))
+            .inherits("log.message.timestamp.before.max.ms")
+            .default(LONG_MAX).help("How far a producer's timestamp may be behind the broker's clock.");
+        TIMESTAMP_AFTER_MAX_MS = Setting::topic("message.timestamp.after.max.ms", Long(0))
+            .inherits("log.message.timestamp.after.max.ms")
+            .default("3600000").help("How far a producer's timestamp may be ahead of the broker's clock.");
+        CLEANUP_POLICY = Setting::topic("cleanup.policy", AnyOf(&["compact", "delete"]))
+            .inherits("log.cleanup.policy")
+            .default("delete").help("How old records go. Empty: they stay.");
+        DELETE_RETENTION_MS = Setting::topic("delete.retention.ms", Long(0))
+            .inherits("log.cleaner.delete.retention.ms")
+            .default("86400000").help("How long compaction keeps a tombstone.");
+        MIN_COMPACTION_LAG_MS = Setting::topic("min.compaction.lag.ms", Long(0))
+            .inherits("log.cleaner.min.compaction.lag.ms")
+            .default("0").help("Records younger than this are not compacted.");
+        MAX_COMPACTION_LAG_MS = Setting::topic("max.compaction.lag.ms", Long(1))
+            .inherits("log.cleaner.max.compaction.lag.ms")
+            .default(LONG_MAX).help("An uncompacted record this old makes compaction due.");
+        MIN_CLEANABLE_DIRTY_RATIO = Setting::topic("min.cleanable.dirty.ratio", Ratio)
+            .inherits("log.cleaner.min.cleanable.ratio")
+            .default("0.5").help("The uncompacted share of a log that makes compaction due.");
+        MIN_INSYNC_REPLICAS = Setting::topic("min.insync.replicas", POSITIVE).inherits("min.insync.replicas")
+            .default("1").help("In-sync replicas that `acks=all` needs. Unset: a majority, described as 1.");
+    }
+    unread {
+        Setting::topic("compression.type", OneOf(CODECS))
+            .inherits("compression.type").default("producer").others_ignored(AS_SENT);
+        Setting::topic("remote.storage.enable", Bool).default("false").others_refused(NO_TIERS);
+
+        Setting::topic("compression.gzip.level", GzipLevel).inherits("compression.gzip.level")
+            .default("-1").ignored(AS_SENT);
+        Setting::topic("compression.lz4.level", Int(1, 17)).inherits("compression.lz4.level")
+            .default("9").ignored(AS_SENT);
+        Setting::topic("compression.zstd.level", Int(-131_072, 22)).inherits("compression.zstd.level")
+            .default("3").ignored(AS_SENT);
+        Setting::topic("max.decompressed.message.bytes", Int(1, 2_147_483_639))
+            .inherits("max.decompressed.message.bytes")
+            .default("2147483639").ignored("weirlog sets its own bound on decompression");
+        Setting::topic("flush.messages", Long(1)).inherits("log.flush.interval.messages")
+            .default(LONG_MAX).ignored(DURABLE);
+        Setting::topic("flush.ms", Long(0)).inherits("log.flush.interval.ms")
+            .default(LONG_MAX).ignored(DURABLE);
+        Setting::topic("index.interval.bytes", Int(0, i32::MAX)).inherits("log.index.interval.bytes")
+            .default("4096").ignored(OWN_INDEXES);
+        Setting::topic("segment.index.bytes", Int(4, i32::MAX)).inherits("log.index.size.max.bytes")
+            .default("10485760").ignored(OWN_INDEXES);
+        Setting::topic("segment.jitter.ms", Long(0)).inherits("log.roll.jitter.ms")
+            .or(&[Alias { key: "log.roll.jitter.hours", scale: HOUR_MS }])
+            .default("0").ignored("segments roll without jitter");
+        Setting::topic("preallocate", Bool).inherits("log.preallocate")
+            .default("false").ignored("weirlog decides when to allocate disk space");
+        Setting::topic("file.delete.delay.ms", Long(0)).inherits("log.segment.delete.delay.ms")
+            .default("60000").ignored("deletion needs no delay");
+        Setting::topic("unclean.leader.election.enable", Bool).inherits("unclean.leader.election.enable")
+            .default("false").ignored(NO_REPLICAS);
+        Setting::topic("leader.replication.throttled.replicas", ThrottledReplicas)
+            .default("").ignored(NO_REPLICAS);
+        Setting::topic("follower.replication.throttled.replicas", ThrottledReplicas)
+            .default("").ignored(NO_REPLICAS);
+        Setting::topic("local.retention.bytes", Long(-2)).inherits("log.local.retention.bytes")
+            .default("-2").ignored(NO_TIERS);
+        Setting::topic("local.retention.ms", Long(-2)).inherits("log.local.retention.ms")
+            .default("-2").ignored(NO_TIERS);
+        Setting::topic("remote.copy.lag.bytes", Long(-1)).inherits("log.remote.copy.lag.bytes")
+            .default("-1").ignored(NO_TIERS);
+        Setting::topic("remote.copy.lag.ms", Long(-1)).inherits("log.remote.copy.lag.ms")
+            .default("0").ignored(NO_TIERS);
+        Setting::topic("remote.log.copy.disable", Bool).default("false").ignored(NO_TIERS);
+        Setting::topic("remote.log.delete.on.disable", Bool).default("false").ignored(NO_TIERS);
+        Setting::topic("errors.deadletterqueue.group.enable", Bool)
+            .default("false").ignored("weirlog has no share groups");
+    }
+}
+
+pub(super) fn by_broker_key(key: &str) -> Option<&'static Setting> {
+    ALL.iter().copied().find(|setting| setting.broker_keys().any(|alias| alias.key == key))
+}
+
+pub(super) fn by_topic_key(key: &str) -> Option<&'static Setting> {
+    ALL.iter().copied().find(|setting| setting.topic_key == Some(key))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_default_is_valid_and_every_row_is_documented() {
+        for setting in ALL {
+            assert!(setting.default.is_none_or(|text| setting.check(text).is_ok()), "{setting:?}");
+            assert!(!setting.documentation().is_empty(), "{setting:?}");
+        }
+    }
+
+    #[test]
+    fn every_key_leads_to_its_own_row() {
+        for &setting in ALL {
+            let by_broker = setting.broker_keys().map(|alias| by_broker_key(alias.key));
+            for found in by_broker.chain(setting.topic_key.map(by_topic_key)) {
+                assert!(std::ptr::eq(found.unwrap(), setting), "{setting:?}");
+            }
+        }
+    }
+}

@@ -1,0 +1,237 @@
+//! Loading from end to end: whole files and command lines in, a configuration or a message out.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use super::*;
+
+fn fixture(name: &str) -> Sources {
+    let file = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name);
+    Sources { file: Some(file), ..Sources::default() }
+}
+
+fn overriding(overrides: &[&str]) -> Sources {
+    Sources { overrides: overrides.iter().map(|&text| text.to_owned()).collect(), ..Sources::default() }
+}
+
+fn load_with(text: &str, sources: Sources) -> Result<Loaded, ConfigError> {
+    let dir = tempfile::tempdir().unwrap();
+    let file = dir.path().join("server.properties");
+    fs::write(&file, text).unwrap();
+    load(&Sources { file: Some(file), ..sources })
+}
+
+#[track_caller]
+fn accepted(text: &str) -> Loaded {
+    load_with(text, Sources::default()).unwrap()
+}
+
+#[track_caller]
+fn assert_refused(text: &str, expected: &str) {
+    let message = load_with(text, Sources::default()).expect_err(text).to_string();
+    assert!(message.contains(expected), "{message}");
+}
+
+fn listener(name: &str, bind: &str, advertised: Option<&str>) -> Listener {
+    Listener {
+        name: name.into(),
+        bind: bind.parse().unwrap(),
+        advertised: advertised.map(|a| a.parse().unwrap()),
+    }
+}
+
+#[test]
+fn no_sources_give_the_defaults_in_silence() {
+    let Loaded { config, notices, warnings } = load(&Sources::default()).unwrap();
+    assert_eq!(config, BrokerConfig::default());
+    assert_eq!(config.listeners, [listener("PLAINTEXT", "127.0.0.1:9092", None)]);
+    assert_eq!((config.node_id, config.data_dir, config.journal_bytes), (None, "data".into(), 256 << 20));
+    assert!(notices.is_empty() && warnings.is_empty());
+}
+
+#[test]
+fn the_file_that_kafka_ships_loads_with_one_notice() {
+    let Loaded { config, notices, warnings } = load(&fixture("kafka-4.properties")).unwrap();
+    assert_eq!((config.node_id, &config.data_dir), (Some(1), &"/tmp/kraft-combined-logs".into()));
+    assert_eq!(config.listeners, [listener("PLAINTEXT", ":9092", Some("localhost:9092"))]);
+    assert_eq!(config.topic_config(&BTreeMap::new()), TopicConfig::default());
+    assert_eq!((notices.len(), warnings.len()), (1, 0));
+    assert!(notices[0].contains("no controller listener") && notices[0].contains("num.io.threads"));
+}
+
+#[test]
+fn a_zookeeper_era_file_loads_with_one_notice() {
+    let Loaded { config, notices, warnings } = load(&fixture("zookeeper.properties")).unwrap();
+    assert_eq!((config.node_id, notices.len(), warnings.len()), (Some(0), 1, 0));
+    assert!(notices[0].contains("zookeeper.connect") && !notices[0].contains("controller"));
+}
+
+#[test]
+fn flags_beat_overrides_which_beat_the_file() {
+    let text =
+        "weirlog.shards=x\nnum.partitions=x\nlog.dirs=a,b\nlog.retention.ms=1\nbroker.rack=a\nbroker.rack=b";
+    let sources = Sources {
+        shards: Some(3),
+        cpus: Some(vec![2, 0]),
+        data_dir: Some("c,d".into()),
+        ..overriding(&["weirlog.shards=2", "num.partitions = 2", "log.retention.hours=1"])
+    };
+    let config = load_with(text, sources).unwrap().config;
+    assert_eq!(config.topic_config(&BTreeMap::new()).retention_ms, Some(3_600_000));
+    assert_eq!((config.shards, config.cpus, config.num_partitions), (Some(3), Some(vec![2, 0]), 2));
+    assert_eq!((config.data_dir, config.rack), (PathBuf::from("c,d"), Some("b".into())));
+}
+
+#[test]
+fn listen_replaces_the_files_listeners_but_not_an_advertised_override() {
+    let mut sources = Sources { listen: Some("0.0.0.0:0".parse().unwrap()), ..fixture("kafka-4.properties") };
+    assert_eq!(load(&sources).unwrap().config.listeners, [listener("PLAINTEXT", "0.0.0.0:0", None)]);
+    sources.overrides = vec!["advertised.listeners=PLAINTEXT://b:1".into(), "listeners=SSL://:2".into()];
+    assert_eq!(load(&sources).unwrap().config.listeners, [listener("PLAINTEXT", "0.0.0.0:0", Some("b:1"))]);
+}
+
+#[test]
+fn a_bad_value_is_named_with_its_place_and_what_is_accepted() {
+    assert_refused(
+        "\nnum.partitions=0",
+        "server.properties:2: num.partitions=0: expected an integer from 1 to",
+    );
+    assert_refused("weirlog.journal.bytes=1MiB", "expected a size from 16MiB to 16GiB");
+    assert_refused("log.roll.hours=3 # short", "a comment needs a line of its own");
+    assert_refused("num.partitions='3'", "without quotes");
+    assert_refused("log.retention.hours=0", "-1 for no limit");
+    assert_refused("log.dirs=a,b", "exactly one directory");
+    assert_refused("log.dirs=", "exactly one directory");
+    assert_refused("config.providers=env\nlog.dirs=${env:DATA}", "config providers");
+    let error = load(&Sources { shards: Some(0), ..Sources::default() }).unwrap_err();
+    assert_eq!(error.to_string(), "--shards: weirlog.shards=0: expected an integer from 1 to 1024");
+}
+
+#[test]
+fn missing_and_oversized_files_are_refused() {
+    assert!(load(&fixture("absent.properties")).unwrap_err().to_string().starts_with("cannot read "));
+    assert_refused(&"#".repeat((1 << 20) + 1), "too large");
+}
+
+#[test]
+fn the_two_names_for_the_id_must_agree() {
+    assert_refused("node.id=1\nbroker.id=2", "broker.id=2: node.id is 1");
+    for (text, id) in
+        [("node.id=1\nbroker.id=-1", Some(1)), ("node.id=-1\nbroker.id=2", Some(2)), ("broker.id=-1", None)]
+    {
+        assert_eq!(accepted(text).config.node_id, id, "{text}");
+    }
+}
+
+#[test]
+fn endless_durations_are_safe_to_add_to_an_instant() {
+    let config =
+        accepted("connections.max.idle.ms=-1\nlog.retention.check.interval.ms=9223372036854775807").config;
+    assert_eq!(config.connection_idle, config.retention_check_interval);
+    assert!(config.connection_idle > Duration::from_secs(1 << 30));
+    assert!(Instant::now().checked_add(config.connection_idle).is_some());
+}
+
+#[test]
+fn a_misspelt_key_gets_the_nearest_name() {
+    let warnings = accepted("log.retension.hours=1").warnings;
+    assert!(warnings[0].ends_with(
+        ":1: unknown setting \"log.retension.hours\" is ignored; did you mean log.retention.hours?"
+    ));
+}
+
+#[test]
+fn a_flood_of_unknown_keys_is_summed_up() {
+    let text: String = (0..1000).map(|n| format!("key{n}=1\n")).collect();
+    assert_eq!(accepted(&text).warnings.last().unwrap(), "980 more unknown settings are ignored");
+}
+
+#[test]
+fn valid_but_doubtful_values_get_a_warning() {
+    for text in
+        ["log.dirs=\"a\"", "default.replication.factor=3", "advertised.listeners=PLAINTEXT://b.example:9092"]
+    {
+        assert_eq!(accepted(text).warnings.len(), 1, "{text}");
+    }
+}
+
+#[test]
+fn secrets_appear_in_no_output() {
+    let loaded = accepted("ssl.key.password=hunter2\nssl.key.pasword=hunter2");
+    let joined = load_with("num.partitions=1\\\nssl.key.password=hunter2", Sources::default()).unwrap_err();
+    let mistyped = load(&overriding(&["ssl.key.password:hunter2"])).unwrap_err();
+    assert!(!format!("{loaded:?} {joined} {mistyped}").contains("hunter2"));
+}
+
+#[test]
+fn security_that_cannot_be_honoured_stops_the_start() {
+    assert_refused("listeners=PLAINTEXT://:1,sasl_ssl://:2", "listener SASL_SSL uses SASL_SSL");
+    assert_refused(
+        "listeners=OUT://:1\nlistener.security.protocol.map=out:ssl",
+        "map=out:ssl: listener OUT uses SSL",
+    );
+    assert_refused("listener.security.protocol.map=PLAINTEXT:SSL", "uses SSL");
+    assert_refused("listeners=A://:1\nlistener.security.protocol.map=A:SSL,A:PLAINTEXT", "mapped twice");
+    for text in [
+        "authorizer.class.name=Acl",
+        "security.inter.broker.protocol=SSL",
+        "create.topic.policy.class.name=P",
+        "alter.config.policy.class.name=P",
+        "max.connections.per.ip=0",
+        "max.connections.per.ip.overrides=a:5,b:0",
+        "listener.name.plaintext.max.connections=0",
+    ] {
+        assert_refused(text, text);
+    }
+}
+
+#[test]
+fn unused_security_keys_are_only_noted() {
+    let loaded = accepted(
+        "listeners=in://:1,C://:2\ncontroller.listener.names=C\nauthorizer.class.name=\n\
+         ssl.client.auth=required\n\
+         listener.security.protocol.map=IN:PLAINTEXT,C:SSL,OUT:SASL_SSL\n\
+         security.inter.broker.protocol=PLAINTEXT",
+    );
+    assert_eq!(loaded.config.listeners, [listener("IN", ":1", None)]);
+    assert!(loaded.notices[0].contains("ssl.client.auth") && loaded.warnings.is_empty());
+}
+
+#[test]
+fn listener_mistakes_are_refused() {
+    assert_refused("listeners=localhost:9092", "NAME://HOST:PORT");
+    assert_refused("listeners=", "no listener is for clients");
+    assert_refused("listeners=A://:1", "A:PLAINTEXT in listener.security.protocol.map");
+    assert_refused("listeners=PLAINTEXT://:1,plaintext://:2", "two listeners are named PLAINTEXT");
+    assert_refused("listeners=A://:1,B://b:1", "two listeners use port 1");
+    assert_refused("advertised.listeners=PLAINTEXT://0.0.0.0:1", "cannot connect to 0.0.0.0");
+    assert_refused("advertised.listeners=OUT://b:1", "no listener is named OUT");
+}
+
+#[test]
+fn port_zero_and_the_two_address_families_may_repeat_a_port() {
+    let map = "listener.security.protocol.map=A:PLAINTEXT,B:PLAINTEXT";
+    for listeners in ["A://:0,B://:0", "A://127.0.0.1:1,B://[::1]:1"] {
+        assert_eq!(accepted(&format!("{map}\nlisteners={listeners}")).config.listeners.len(), 2);
+    }
+}
+
+#[test]
+fn a_quorum_may_name_only_this_node() {
+    let node = "node.id=1\nlisteners=PLAINTEXT://:9092,C://:9093\ncontroller.listener.names=C\n";
+    for quorum in ["voters=1@a:9093", "bootstrap.servers=a:9093", "bootstrap.servers=localhost:9093"] {
+        accepted(&format!("{node}controller.quorum.{quorum}"));
+    }
+    for quorum in [
+        "voters=2@a:9093",
+        "voters=1@a:9093,2@b:9093",
+        "bootstrap.servers=a:9093,b:9093",
+        "bootstrap.servers=localhost:9094",
+        "bootstrap.servers=b:9093\nadvertised.listeners=C://a:9093",
+    ] {
+        assert_refused(&format!("{node}controller.quorum.{quorum}"), "runs one broker");
+    }
+    assert_refused("process.roles=controller", "runs one broker");
+}
