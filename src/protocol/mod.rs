@@ -1,0 +1,19 @@
+//! Kafka's wire protocol around the `kafka-protocol` crate's messages: frames, the request guard, the
+//! supported versions, and the gathered fetch response.
+
+mod fetch;
+mod frame;
+mod guard;
+mod request;
+mod shapes;
+
+pub use fetch::encode_fetch_response;
+pub use frame::{FrameError, FrameReader, Gathered, encode_response};
+pub use request::{BadRequest, RawRequest, advertised_versions};
+
+use kafka_protocol::protocol::StrBytes;
+
+/// A protocol string holding a copy of `text`.
+pub fn text(text: &str) -> StrBytes {
+    StrBytes::from_string(text.to_owned())
+}

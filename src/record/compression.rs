@@ -1,0 +1,168 @@
+//! Kafka's four codecs. Expansion goes in bounded steps up to a fixed cap, whatever the input claims.
+
+use std::borrow::Cow;
+use std::io::{self, Read, Write};
+
+use super::BatchHeader;
+use super::records::Malformed;
+use crate::platform::{Budget, Charge, Platform};
+
+/// The most that one batch may expand to.
+pub const EXPANDED_MAX_BYTES: usize = 64 << 20;
+/// How much is expanded before other tasks get a turn.
+const STEP_BYTES: usize = 256 << 10;
+/// Starts the framing that the Java client puts round snappy blocks. Others send one bare block.
+const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
+const XERIAL_HEADER_BYTES: usize = 16;
+
+const BROKEN: Malformed = Malformed("the compressed records cannot be decompressed");
+const TOO_LARGE: Malformed = Malformed("the batch expands to more than 64 MiB");
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Codec {
+    None = 0,
+    Gzip = 1,
+    Snappy = 2,
+    Lz4 = 3,
+    Zstd = 4,
+}
+
+impl Codec {
+    pub const ALL: [Codec; 5] = [Codec::None, Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd];
+
+    pub(super) fn from_id(id: u16) -> Option<Self> {
+        Self::ALL.get(usize::from(id)).copied()
+    }
+
+    pub(super) fn compress(self, plain: &[u8]) -> Vec<u8> {
+        let compressed = || -> io::Result<Vec<u8>> {
+            match self {
+                Codec::None => Ok(plain.to_vec()),
+                Codec::Gzip => {
+                    let mut encoder =
+                        flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+                    encoder.write_all(plain)?;
+                    encoder.finish()
+                }
+                Codec::Snappy => Ok(snap::raw::Encoder::new().compress_vec(plain)?),
+                Codec::Lz4 => {
+                    let frame =
+                        lz4_flex::frame::FrameInfo::new().block_size(lz4_flex::frame::BlockSize::Max64KB);
+                    let mut encoder = lz4_flex::frame::FrameEncoder::with_frame_info(frame, Vec::new());
+                    encoder.write_all(plain)?;
+                    Ok(encoder.finish()?)
+                }
+                Codec::Zstd => zstd::bulk::compress(plain, zstd::DEFAULT_COMPRESSION_LEVEL),
+            }
+        };
+        compressed().expect("compressing into memory cannot fail")
+    }
+}
+
+/// Expands batches on one thread. Only one at a time may grow past a step, which bounds the memory.
+pub struct Inflater {
+    large: Budget,
+}
+
+impl Default for Inflater {
+    fn default() -> Self {
+        Self { large: Budget::new(1) }
+    }
+}
+
+/// A batch's records, uncompressed. Drop it before expanding another.
+pub struct Expanded<'a> {
+    pub body: Cow<'a, [u8]>,
+    _turn: Option<Charge>,
+}
+
+impl Inflater {
+    pub async fn expand<'a, P: Platform>(
+        &self,
+        header: &BatchHeader,
+        body: &'a [u8],
+    ) -> Result<Expanded<'a>, Malformed> {
+        let codec = header.codec().ok_or(Malformed("the batch names an unknown compression codec"))?;
+        if codec == Codec::None {
+            return Ok(Expanded { body: Cow::Borrowed(body), _turn: None });
+        }
+        let mut turn = None;
+        // A decoder holds megabytes of its own, so a task must not wait with one. It starts again instead.
+        loop {
+            let mut decoder = Decoder::new(codec, body)?;
+            let mut plain = Vec::new();
+            let limit = if turn.is_some() { EXPANDED_MAX_BYTES } else { 4 * STEP_BYTES };
+            loop {
+                match decoder.step(&mut plain, limit) {
+                    Ok(Step::Done) => return Ok(Expanded { body: Cow::Owned(plain), _turn: turn }),
+                    Ok(Step::More) if turn.is_some() => P::share_core().await,
+                    Ok(Step::More) => {}
+                    Ok(Step::OverLimit) if turn.is_some() => return Err(TOO_LARGE),
+                    Ok(Step::OverLimit) => break,
+                    Err(_) => return Err(BROKEN),
+                }
+            }
+            drop((decoder, plain));
+            turn = Some(self.large.charge(1).await);
+        }
+    }
+}
+
+enum Step {
+    More,
+    Done,
+    OverLimit,
+}
+
+enum Decoder<'a> {
+    Stream(Box<dyn Read + 'a>),
+    Snappy { rest: &'a [u8], framed: bool },
+}
+
+impl<'a> Decoder<'a> {
+    fn new(codec: Codec, body: &'a [u8]) -> Result<Self, Malformed> {
+        Ok(match codec {
+            Codec::None => Self::Stream(Box::new(body)),
+            Codec::Gzip => Self::Stream(Box::new(flate2::bufread::MultiGzDecoder::new(body))),
+            Codec::Lz4 => Self::Stream(Box::new(lz4_flex::frame::FrameDecoder::new(body))),
+            Codec::Zstd => Self::Stream(Box::new(zstd::Decoder::with_buffer(body).map_err(|_| BROKEN)?)),
+            Codec::Snappy if body.starts_with(XERIAL_MAGIC) => {
+                Self::Snappy { rest: body.get(XERIAL_HEADER_BYTES..).ok_or(BROKEN)?, framed: true }
+            }
+            Codec::Snappy => Self::Snappy { rest: body, framed: false },
+        })
+    }
+
+    fn step(&mut self, plain: &mut Vec<u8>, limit: usize) -> io::Result<Step> {
+        match self {
+            Self::Stream(stream) => {
+                let step = STEP_BYTES.min(limit + 1 - plain.len());
+                let read = stream.take(step as u64).read_to_end(plain)?;
+                Ok(if plain.len() > limit {
+                    Step::OverLimit
+                } else if read < step {
+                    Step::Done
+                } else {
+                    Step::More
+                })
+            }
+            Self::Snappy { rest, framed } => {
+                let cut_short = || io::Error::from(io::ErrorKind::UnexpectedEof);
+                let mut length = rest.len();
+                if *framed {
+                    let (prefix, after) = rest.split_first_chunk().ok_or_else(cut_short)?;
+                    (length, *rest) = (u32::from_be_bytes(*prefix) as usize, after);
+                }
+                let block = rest.split_off(..length).ok_or_else(cut_short)?;
+                let start = plain.len();
+                let end = start + snap::raw::decompress_len(block)?;
+                if end > limit {
+                    return Ok(Step::OverLimit);
+                }
+                plain.resize(end, 0);
+                snap::raw::Decoder::new().decompress(block, &mut plain[start..])?;
+                Ok(if rest.is_empty() { Step::Done } else { Step::More })
+            }
+        }
+    }
+}
