@@ -1,0 +1,116 @@
+"""Reads the state of the machine and its processes, and evens it out between measurements."""
+
+import os
+import platform
+import re
+import shutil
+import signal
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from brokers import ToolError, run, wait_until
+
+MIB = 1 << 20
+GIB = 1 << 30
+DISK_RESERVE_BYTES = 5 * GIB
+
+
+def _bytes_of(file: str, field: str) -> int:
+    found = re.search(rf"^{field}:\s+(\d+) kB", Path(file).read_text(), re.MULTILINE)
+    if found is None:
+        raise ToolError(f"{file} has no {field}")
+    return int(found[1]) * 1024
+
+
+def memory_bytes(field: str) -> int:
+    return _bytes_of("/proc/meminfo", field)
+
+
+def resident_bytes(pid: int) -> int:
+    return _bytes_of(f"/proc/{pid}/status", "VmRSS")
+
+
+def cpu_seconds(pid: int) -> float:
+    """User and system time of all of a process's threads, io_uring's workers among them."""
+    after_name = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(after_name[11]) + int(after_name[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def pin(pid: int, cpus: Iterable[int]) -> None:
+    """Moves every thread. Passes repeat because a thread may start another meanwhile."""
+    wanted = set(cpus)
+    moved: set[int] = set()
+    while threads := {int(task.name) for task in Path(f"/proc/{pid}/task").iterdir()} - moved:
+        for thread in threads:
+            with suppress(ProcessLookupError):
+                os.sched_setaffinity(thread, wanted)
+        moved |= threads
+
+
+@contextmanager
+def frozen(pid: int) -> Iterator[None]:
+    """Keeps an idle process off the CPU and the disk."""
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+
+def check_disk_reserve(directory: Path) -> None:
+    if shutil.disk_usage(directory).free < DISK_RESERVE_BYTES:
+        raise ToolError(
+            f"under {DISK_RESERVE_BYTES // GIB} GiB is free in {directory}: "
+            "make room, shorten --duration or choose another --dir"
+        )
+
+
+def settle() -> None:
+    """Waits until the disk has finished with the last measurement's writes and deletions."""
+
+    def is_quiet() -> bool:
+        os.sync()
+        return memory_bytes("Dirty") + memory_bytes("Writeback") < 16 * MIB
+
+    wait_until(is_quiet, "write-back to settle (is something else writing?)", 120, 0.5)
+
+
+class PageCache:
+    """Keeps the page cache full, as on any server that has been up a while.
+
+    On a virtual machine the first touch of a free page can cost far more than reclaiming a cached
+    one, which would slow Kafka's buffered writes and flatter weirlog.
+    """
+
+    def __init__(self, directory: Path) -> None:
+        # Reading a hole fills the cache without using the disk.
+        self._file = directory / "sparse"
+        self._size = 2 * memory_bytes("MemTotal")
+        self._position = 0
+        with self._file.open("wb") as file:
+            file.truncate(self._size)
+
+    def fill(self) -> None:
+        buffer = bytearray(16 * MIB)
+        total = memory_bytes("MemTotal")
+        with self._file.open("rb", buffering=0) as file:
+            # Under a cgroup's limit the machine never looks full, hence the bound.
+            for _ in range(total // len(buffer)):
+                if memory_bytes("MemFree") < total // 40:
+                    break
+                os.preadv(file.fileno(), [buffer], self._position)
+                self._position = (self._position + len(buffer)) % self._size
+
+
+def file_system(directory: Path) -> str:
+    return run(["findmnt", "--noheadings", "--output=FSTYPE", "--target", directory]).split()[-1]
+
+
+def describe(directory: Path) -> str:
+    model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return (
+        f"{model[1] if model else platform.machine()}, {os.cpu_count()} CPUs, "
+        f"{memory_bytes('MemTotal') / GIB:.0f} GiB, Linux {platform.release()}, "
+        f"{file_system(directory)}"
+    )

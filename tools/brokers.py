@@ -1,0 +1,237 @@
+"""Starts and stops weirlog or the reference Kafka, from the same properties file.
+
+Every broker listens on a free loopback port and keeps its files in a directory of its own.
+Used as a context manager, it never outlives the block.
+"""
+
+import json
+import os
+import random
+import signal
+import socket
+import struct
+import subprocess
+import tempfile
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import ClassVar, Self
+
+ROOT = Path(__file__).resolve().parent.parent
+KAFKA = ROOT / "tools" / "kafka"
+HOST = "127.0.0.1"
+
+
+class ToolError(Exception):
+    """Something failed, and the message says what."""
+
+
+def wait_until(
+    condition: Callable[[], object], what: str, timeout_s: float, interval_s: float = 0.05
+) -> None:
+    deadline = time.monotonic() + timeout_s
+    while not condition():
+        if time.monotonic() > deadline:
+            raise ToolError(f"waited {timeout_s:g} s for {what}")
+        time.sleep(interval_s)
+
+
+def run(
+    command: Sequence[object], stdin: str = "", timeout_s: float = 90, cwd: Path | None = None
+) -> str:
+    """Returns the standard output of a command that must succeed."""
+    words = [str(word) for word in command]
+    done = subprocess.run(
+        words, input=stdin, capture_output=True, text=True, timeout=timeout_s, cwd=cwd
+    )
+    if done.returncode != 0:
+        output = done.stdout[-2000:] + done.stderr[-4000:]
+        raise ToolError(f"{' '.join(words)} exited with {done.returncode}:\n{output}")
+    return done.stdout
+
+
+def pinned(cpu: int | None, command: Sequence[object]) -> list[str]:
+    prefix = [] if cpu is None else ["taskset", "--cpu-list", cpu]
+    return [str(word) for word in (*prefix, *command)]
+
+
+@contextmanager
+def scratch(prefix: str, parent: Path = ROOT / "target") -> Iterator[Path]:
+    """A directory that is removed afterwards. Not in /tmp, which may be memory, not disk."""
+    parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f"{prefix}-", dir=parent.resolve()) as directory:
+        yield Path(directory)
+
+
+def weirlog_binary() -> Path:
+    """The binary that WEIRLOG_BIN names, or else a fresh release build."""
+    if named := os.environ.get("WEIRLOG_BIN"):
+        if not (Path(named).is_file() and os.access(named, os.X_OK)):
+            raise ToolError(f"WEIRLOG_BIN is {named}, which is not an executable file")
+        return Path(named).resolve()
+    try:
+        build = subprocess.run(["cargo", "build", "--release"], cwd=ROOT)
+    except FileNotFoundError:
+        raise ToolError("cargo is not on PATH: install Rust, or set WEIRLOG_BIN") from None
+    if build.returncode != 0:
+        raise ToolError("cargo build --release failed")
+    metadata = json.loads(run(["cargo", "metadata", "--no-deps", "--format-version=1"], cwd=ROOT))
+    return Path(metadata["target_directory"]) / "release" / "weirlog"
+
+
+# Below the ephemeral range, so that no outgoing connection takes a port while its broker is down.
+_unused_ports = random.sample(range(20000, 32000), 2000)
+
+
+def free_port() -> int:
+    while _unused_ports:
+        port = _unused_ports.pop()
+        with socket.socket() as probe:
+            try:
+                probe.bind((HOST, port))
+            except OSError:
+                continue
+        return port
+    raise ToolError(f"found no free port on {HOST}")
+
+
+class Broker(ABC):
+    name: ClassVar[str]
+    clean_exit_status: ClassVar[int]
+
+    def __init__(
+        self, directory: Path, settings: Mapping[str, object] | None = None, cpu: int | None = None
+    ) -> None:
+        self.port = free_port()
+        self.address = f"{HOST}:{self.port}"
+        self.data_dir = directory / "data"
+        self.first_answer_s = 0.0
+        self._cpu = cpu
+        self._log = directory / "broker.log"
+        self._properties = directory / "server.properties"
+        self._process: subprocess.Popen[bytes] | None = None
+
+        controller = f"{HOST}:{free_port()}"
+        properties = {
+            "process.roles": "broker,controller",
+            "node.id": 0,
+            "listeners": f"PLAINTEXT://{self.address},CONTROLLER://{controller}",
+            "controller.listener.names": "CONTROLLER",
+            "controller.quorum.voters": f"0@{controller}",
+            "log.dirs": self.data_dir,
+            "offsets.topic.replication.factor": 1,
+            "transaction.state.log.replication.factor": 1,
+            "transaction.state.log.min.isr": 1,
+            "group.initial.rebalance.delay.ms": 0,
+            **(settings or {}),
+        }
+        directory.mkdir(parents=True, exist_ok=True)
+        self._properties.write_text("".join(f"{k}={v}\n" for k, v in properties.items()))
+
+    def __enter__(self) -> Self:
+        try:
+            self.start()
+        except BaseException:
+            self.kill()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+
+    @abstractmethod
+    def _command(self) -> list[object]: ...
+
+    @property
+    def pid(self) -> int:
+        assert self._process is not None
+        return self._process.pid
+
+    def start(self) -> None:
+        """Returns once the broker answers a request."""
+        with self._log.open("ab") as log:
+            began = time.monotonic()
+            self._process = subprocess.Popen(
+                pinned(self._cpu, self._command()), stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+        wait_until(self._answers, f"{self.name} to answer on {self.address}", 120, 0.002)
+        self.first_answer_s = time.monotonic() - began
+
+    def stop(self) -> None:
+        """Sends SIGTERM and insists on a clean exit."""
+        self.check_running()
+        assert self._process is not None
+        self._process.terminate()
+        try:
+            status = self._process.wait(60)
+        except subprocess.TimeoutExpired:
+            raise self._error("is still running 60 s after SIGTERM") from None
+        if status != self.clean_exit_status:
+            raise self._error(f"exited with {status} on SIGTERM")
+
+    def kill(self) -> None:
+        if self._process is not None:
+            self._process.kill()
+            self._process.wait()
+
+    def check_running(self) -> None:
+        assert self._process is not None
+        if (status := self._process.poll()) is not None:
+            raise self._error(f"exited with {status}")
+
+    def log_tail(self) -> str:
+        return "\n".join(self._log.read_text(errors="replace").splitlines()[-40:])
+
+    def _error(self, what: str) -> ToolError:
+        return ToolError(f"{self.name} {what}. Its log ends:\n{self.log_tail()}")
+
+    def _answers(self) -> bool:
+        self.check_running()
+        api_versions, correlation_id = 18, 1
+        request = struct.pack(">ihhih", 10, api_versions, 0, correlation_id, 0)
+        try:
+            with socket.create_connection((HOST, self.port), timeout=5) as connection:
+                connection.sendall(request)
+                with connection.makefile("rb") as stream:
+                    reply = stream.read(10)
+        except OSError:
+            return False
+        return reply[4:] == struct.pack(">ih", correlation_id, 0)
+
+
+class Weirlog(Broker):
+    name = "weirlog"
+    clean_exit_status = 0
+
+    def __init__(
+        self,
+        directory: Path,
+        settings: Mapping[str, object] | None = None,
+        cpu: int | None = None,
+        *,
+        binary: Path,
+        shards: int,
+    ) -> None:
+        super().__init__(directory, settings, cpu)
+        self._binary = binary
+        self._shards = shards
+
+    def _command(self) -> list[object]:
+        return [self._binary, "serve", self._properties, "--shards", self._shards]
+
+
+class Kafka(Broker):
+    name = "Kafka"
+    # The JVM reports the signal even though its shutdown hooks ran.
+    clean_exit_status = 128 + signal.SIGTERM
+
+    def start(self) -> None:
+        if not self.data_dir.exists():
+            # The first use of tools/kafka also downloads Kafka.
+            run([KAFKA, "format", self._properties], timeout_s=900)
+        super().start()
+
+    def _command(self) -> list[object]:
+        return [KAFKA, "server", self._properties]

@@ -1,0 +1,95 @@
+"""The brokers that the checks run against, chosen with --broker."""
+
+import os
+import signal
+import tempfile
+from collections.abc import Generator, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pytest
+
+from brokers import Broker, Kafka, ToolError, Weirlog, scratch, weirlog_binary
+from clients import franz_binary
+from topics import Topic, create_topic
+
+
+@dataclass
+class Brokers:
+    """Makes brokers of the kind under test. Start one by entering it."""
+
+    directory: Path
+    weirlog: Path | None
+    made: list[Broker] = field(default_factory=list)
+
+    def new(self, settings: Mapping[str, object] | None = None) -> Broker:
+        home = Path(tempfile.mkdtemp(prefix="broker-", dir=self.directory))
+        if self.weirlog is None:
+            self.made.append(Kafka(home, settings))
+        else:
+            # With two shards, a topic of several partitions makes requests cross between them.
+            self.made.append(Weirlog(home, settings, binary=self.weirlog, shards=2))
+        return self.made[-1]
+
+
+_WEIRLOG = pytest.StashKey[Path | None]()
+_BROKERS = pytest.StashKey[Brokers]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--broker", choices=("weirlog", "kafka"), default="weirlog")
+
+
+def pytest_sessionstart(session: pytest.Session) -> None:
+    # Fixtures clean up after an interrupt, but not after the default action of SIGTERM.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # These JVMs live for seconds, so the optimising compiler costs more than it returns.
+    os.environ.setdefault("KAFKA_OPTS", "-XX:TieredStopAtLevel=1")
+    # Builds happen here, outside any check's time limit and with their output in sight.
+    try:
+        wanted = session.config.getoption("--broker") == "weirlog"
+        session.config.stash[_WEIRLOG] = weirlog_binary() if wanted else None
+        franz_binary()
+    except ToolError as error:
+        raise pytest.UsageError(str(error)) from None
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item,
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    """Shows the brokers' logs with a failure, since the files go when the run ends."""
+    report = yield
+    if report.failed and _BROKERS in item.config.stash:
+        for broker in item.config.stash[_BROKERS].made:
+            report.sections.append((f"{broker.name} at {broker.address}", broker.log_tail()))
+    return report
+
+
+@pytest.fixture(scope="session")
+def brokers(pytestconfig: pytest.Config) -> Iterator[Brokers]:
+    with scratch("interop") as directory:
+        pytestconfig.stash[_BROKERS] = Brokers(directory, pytestconfig.stash[_WEIRLOG])
+        yield pytestconfig.stash[_BROKERS]
+        del pytestconfig.stash[_BROKERS]
+
+
+@pytest.fixture(scope="session")
+def shared_broker(brokers: Brokers) -> Iterator[Broker]:
+    with brokers.new({"num.partitions": 3}) as broker:
+        yield broker
+        broker.stop()
+
+
+@pytest.fixture
+def broker(shared_broker: Broker) -> Broker:
+    """A running broker for checks that do not stop it."""
+    # If an earlier check brought it down, the rest fail at once instead of timing out.
+    shared_broker.check_running()
+    return shared_broker
+
+
+@pytest.fixture
+def topic(broker: Broker) -> Topic:
+    """A new topic of three partitions."""
+    return create_topic(broker)
