@@ -14,6 +14,14 @@ mod record;
 
 mod protocol;
 
+mod storage;
+
+mod partition;
+
+mod cluster;
+
+mod broker;
+
 mod cli;
 
 #[doc(hidden)]

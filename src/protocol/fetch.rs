@@ -159,7 +159,7 @@ mod tests {
             encode_fetch_response(7, version, &response, records, &mut gathered);
             assert_eq!(
                 gathered.take_copy(),
-                encode_response(7, version, &response),
+                encode_response(7, version, &response).unwrap(),
                 "v{version} seed {seed}"
             );
         }

@@ -111,6 +111,11 @@ impl Gathered {
         }
     }
 
+    pub fn append(&mut self, mut more: Gathered) {
+        self.bytes += more.bytes;
+        self.slices.append(&mut more.slices);
+    }
+
     pub fn len(&self) -> usize {
         self.bytes
     }
@@ -146,21 +151,20 @@ impl Gathered {
     }
 }
 
-/// A whole response frame.
+/// A whole response frame. It fails if a field is set that the version lacks, or is too long for it.
 pub fn encode_response<R: Encodable + HeaderVersion>(
     correlation_id: i32,
     version: i16,
     response: &R,
-) -> Bytes {
-    const FITS: &str = "a response sets only the fields that its version has";
+) -> anyhow::Result<Bytes> {
     let header = ResponseHeader::default().with_correlation_id(correlation_id);
     let header_version = R::header_version(version);
-    let size = header.compute_size(header_version).expect(FITS) + response.compute_size(version).expect(FITS);
+    let size = header.compute_size(header_version)? + response.compute_size(version)?;
     let mut frame = BytesMut::with_capacity(PREFIX_BYTES + size);
-    frame.put_i32(size as i32);
-    header.encode(&mut frame, header_version).expect(FITS);
-    response.encode(&mut frame, version).expect(FITS);
-    frame.freeze()
+    frame.put_i32(size.try_into()?);
+    header.encode(&mut frame, header_version)?;
+    response.encode(&mut frame, version)?;
+    Ok(frame.freeze())
 }
 
 #[cfg(test)]

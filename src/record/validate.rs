@@ -1,11 +1,13 @@
 //! Decides whether a producer's batch may enter a log. Each refusal carries the code that Kafka gives.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 
 use bytes::{Buf, Bytes};
 use kafka_protocol::ResponseError;
 
 use super::batch::{LOG_APPEND_TIME, MAGIC, PREFIX_BYTES};
+use super::compression::EXPANDED_MAX_BYTES;
 use super::records::Malformed;
 use super::{Batch, BatchHeader, Codec, HEADER_BYTES, Inflater, Records};
 use crate::config::TopicConfig;
@@ -65,6 +67,8 @@ pub struct Rules<'a> {
     pub topic: &'a TopicConfig,
     pub now_ms: i64,
     pub zstd_allowed: bool,
+    /// How much more the request's batches may expand to. It bounds the time that one request can take.
+    pub expansion_left_bytes: &'a Cell<usize>,
 }
 
 /// Checks the records of one partition of a produce request, and corrects the header's timestamp fields.
@@ -82,7 +86,7 @@ pub async fn validate<P: Platform>(
         check_records(&header, &bytes, rules)?
     } else {
         // Boxed, so that the common uncompressed path does not carry a decoder's state in its future.
-        check_records(&header, &Box::pin(inflater.expand::<P>(&header, &bytes)).await?.body, rules)?
+        Box::pin(check_compressed::<P>(&header, &bytes, rules, inflater)).await?
     };
     header.max_timestamp.set(latest);
     if rules.topic.log_append_time {
@@ -155,6 +159,22 @@ fn only_batch(bytes: &[u8]) -> Result<Batch<'_>, Rejection> {
     }
     let batch = Batch::at(bytes).ok_or_else(|| corrupt("the batch is shorter than a batch header"))?;
     if batch.bytes.len() == bytes.len() { Ok(batch) } else { Err(not_one()) }
+}
+
+async fn check_compressed<P: Platform>(
+    header: &BatchHeader,
+    body: &[u8],
+    rules: &Rules<'_>,
+    inflater: &Inflater,
+) -> Result<i64, Rejection> {
+    let left = rules.expansion_left_bytes.get();
+    if left == 0 {
+        return Err(Rejection::invalid("the request's batches expand to too much in all"));
+    }
+    let expanded = inflater.expand::<P>(header, body).await;
+    let spent = expanded.as_ref().map_or(EXPANDED_MAX_BYTES, |expanded| expanded.body.len());
+    rules.expansion_left_bytes.set(left.saturating_sub(spent));
+    check_records(header, &expanded?.body, rules)
 }
 
 /// Returns the latest timestamp.

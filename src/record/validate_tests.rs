@@ -6,7 +6,6 @@ use zerocopy::{FromBytes, IntoBytes};
 use super::*;
 use crate::platform::sim::{START_MS, Sim};
 use crate::record::BatchBuilder;
-use crate::record::compression::EXPANDED_MAX_BYTES;
 
 fn batch(codec: Codec, timestamps: &[i64], value: &[u8]) -> BytesMut {
     let mut bytes = BytesMut::new();
@@ -31,7 +30,7 @@ fn edited(bytes: BytesMut, edit: impl FnOnce(&mut BatchHeader, &mut Vec<u8>)) ->
 }
 
 fn check_for(topic: &TopicConfig, bytes: BytesMut) -> Result<ValidBatch, Rejection> {
-    let rules = Rules { topic, now_ms: START_MS, zstd_allowed: true };
+    let rules = Rules { topic, now_ms: START_MS, zstd_allowed: true, expansion_left_bytes: &Cell::new(1) };
     futures_lite::future::block_on(validate::<Sim>(bytes.freeze(), &rules, &Inflater::default()))
 }
 

@@ -1,0 +1,177 @@
+//! Fetch. Owners answer with slices of their buffers, and the connection's shard sends them as they lie.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::future::{join_all, select_all};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
+use kafka_protocol::messages::{FetchRequest, FetchResponse};
+
+use super::scatter::{Item, Scatter, Slot};
+use super::{Call, Reply};
+use crate::broker::shard::Shard;
+use crate::broker::view::ShardId;
+use crate::partition::Watermarks;
+use crate::platform::{Platform, timeout};
+use crate::protocol::{Gathered, encode_fetch_response};
+use crate::storage::Fetched;
+use crate::types::{LeaderEpoch, Offset, PartitionId};
+
+const WAIT_MAX: Duration = Duration::from_secs(300);
+const READ_COMMITTED: i8 = 1;
+
+#[derive(Clone, Copy)]
+struct Wanted {
+    epoch: LeaderEpoch,
+    from: Offset,
+    max_bytes: usize,
+}
+
+type Read = Result<(Watermarks, Fetched), ResponseError>;
+type ByShard = Vec<(ShardId, Vec<Item<Wanted>>)>;
+
+pub async fn fetch<P: Platform>(call: Call<P>, request: FetchRequest) -> Reply {
+    let mut response = FetchResponse::default();
+    let mut reads = Vec::new();
+    // We open no sessions, which tells clients to send full fetches. Epochs 0 and -1 ask for one.
+    if !matches!(request.session_epoch, 0 | -1) {
+        response.error_code = ResponseError::FetchSessionIdNotFound.code();
+    } else {
+        let wanted = route(&call, &request, &mut reads);
+        poll(&call, &request, &wanted, &mut reads).await;
+    }
+
+    let mut records = Vec::new();
+    let mut left_bytes = max_bytes(&call, &request);
+    let mut first = true;
+    for (topic, reads) in request.topics.into_iter().zip(reads) {
+        let mut answer =
+            FetchableTopicResponse::default().with_topic(topic.topic).with_topic_id(topic.topic_id);
+        for (asked, read) in topic.partitions.iter().zip(reads) {
+            let mut data =
+                PartitionData::default().with_partition_index(asked.partition).with_high_watermark(-1);
+            let mut slices = Vec::new();
+            match read {
+                Err(error) => data.error_code = error.code(),
+                Ok((marks, fetched)) => {
+                    (data.high_watermark, data.last_stable_offset) = (marks.high.0, marks.high.0);
+                    data.log_start_offset = marks.start.0;
+                    // Each shard may exceed the limits with its first batch, and only one of them may stand.
+                    if first || fetched.bytes <= left_bytes.min(asked.partition_max_bytes.max(0) as usize) {
+                        left_bytes = left_bytes.saturating_sub(fetched.bytes);
+                        first &= fetched.bytes == 0;
+                        slices = fetched.slices;
+                    }
+                }
+            }
+            let lists_aborted = request.isolation_level == READ_COMMITTED && data.error_code == 0;
+            answer.partitions.push(data.with_aborted_transactions(lists_aborted.then(Vec::new)));
+            records.push(slices);
+        }
+        response.responses.push(answer);
+    }
+    let mut frame = Gathered::default();
+    encode_fetch_response(call.correlation_id, call.version, &response, records, &mut frame);
+    Reply::Gathered(frame)
+}
+
+fn max_bytes<P: Platform>(call: &Call<P>, request: &FetchRequest) -> usize {
+    (request.max_bytes.max(0) as usize).min(call.shard.node.config.fetch_max_bytes)
+}
+
+/// Sorts the partitions by owner, and gives `reads` an entry for each, which stands unless its owner answers.
+fn route<P: Platform>(call: &Call<P>, request: &FetchRequest, reads: &mut Vec<Vec<Read>>) -> ByShard {
+    let view = call.shard.view();
+    let claims_replica = request.replica_id.0 >= 0 || request.replica_state.replica_id.0 >= 0;
+    let mut scatter = Scatter::default();
+    for topic in &request.topics {
+        let route = match call.version {
+            _ if claims_replica => Err(ResponseError::ClusterAuthorizationFailed),
+            13.. => view.with_id(topic.topic_id),
+            _ => view.named(&topic.topic),
+        };
+        let entries = topic.partitions.iter().enumerate().map(|(index, asked)| {
+            let (epoch, from) = (LeaderEpoch(asked.current_leader_epoch), Offset(asked.fetch_offset));
+            let wanted = Wanted { epoch, from, max_bytes: asked.partition_max_bytes.max(0) as usize };
+            scatter.add(route?.place(asked.partition)?, (reads.len(), index), wanted);
+            Err(ResponseError::UnknownServerError)
+        });
+        reads.push(entries.collect());
+    }
+    scatter.into_shards().collect()
+}
+
+/// Reads until there is enough, something is wrong, or the time is up.
+async fn poll<P: Platform>(
+    call: &Call<P>,
+    request: &FetchRequest,
+    wanted: &ByShard,
+    reads: &mut [Vec<Read>],
+) {
+    let deadline = P::now() + Duration::from_millis(request.max_wait_ms.max(0) as u64).min(WAIT_MAX);
+    let max_bytes = max_bytes(call, request);
+    let min_bytes = (request.min_bytes.max(0) as usize).min(max_bytes.max(1));
+    let partitions: usize = wanted.iter().map(|(_, items)| items.len()).sum();
+    loop {
+        let rounds = wanted.iter().map(|(owner, items)| {
+            let (items, share) = (items.clone(), max_bytes * items.len() / partitions);
+            call.shard.on(*owner, move |owner| read_owned(owner.clone(), items, share))
+        });
+        for ((topic, partition), read) in join_all(rounds).await.into_iter().flatten() {
+            reads[topic][partition] = read;
+        }
+        let all = || reads.iter().flatten();
+        let bytes: usize = all().flatten().map(|(_, fetched)| fetched.bytes).sum();
+        let failed_or_behind = all().any(|read| read.as_ref().map_or(true, |(_, fetched)| fetched.more));
+        let left = deadline.saturating_duration_since(P::now());
+        if bytes >= min_bytes || failed_or_behind || partitions == 0 || left.is_zero() {
+            return;
+        }
+        // Whenever the missing bytes have come, some shard has had at least its share of them.
+        let share = (min_bytes - bytes).div_ceil(wanted.len()) as u64;
+        let waits = wanted.iter().map(|(owner, items)| {
+            let seen = |item: &Item<_>| {
+                Some((item.id, reads[item.slot.0][item.slot.1].as_ref().ok()?.0.committed_bytes))
+            };
+            let seen = items.iter().filter_map(seen).collect();
+            Box::pin(call.shard.on(*owner, move |owner| until_grown(owner.clone(), seen, share)))
+        });
+        if timeout::<P, _>(left, select_all(waits)).await.is_none() && min_bytes == 1 {
+            return;
+        }
+    }
+}
+
+async fn read_owned<P: Platform>(
+    owner: Rc<Shard<P>>,
+    items: Vec<Item<Wanted>>,
+    max_bytes: usize,
+) -> Vec<(Slot, Read)> {
+    let mut reads = Vec::with_capacity(items.len());
+    let mut taken_bytes = 0;
+    for Item { slot, id, value: wanted } in items {
+        let read = async {
+            let partition = owner.partition(id)?;
+            partition.admit(wanted.epoch)?;
+            let room = wanted.max_bytes.min(max_bytes.saturating_sub(taken_bytes));
+            partition.read(wanted.from, room, taken_bytes == 0).await
+        };
+        let read = read.await;
+        taken_bytes += read.as_ref().map_or(0, |(_, fetched)| fetched.bytes);
+        reads.push((slot, read));
+        P::share_core().await;
+    }
+    reads
+}
+
+/// Waits until the partitions have committed `bytes` more between them than was `seen`.
+async fn until_grown<P: Platform>(owner: Rc<Shard<P>>, seen: Vec<(PartitionId, u64)>, bytes: u64) {
+    let watched = seen.into_iter().map(|(id, seen)| Ok((owner.partition(id)?, seen)));
+    let Ok(watched) = watched.collect::<Result<Vec<_>, ResponseError>>() else { return };
+    let grown =
+        || watched.iter().map(|(partition, seen)| partition.watermarks().committed_bytes - seen).sum::<u64>();
+    while grown() < bytes {
+        select_all(watched.iter().map(|(partition, _)| partition.progress().next())).await;
+    }
+}

@@ -1,0 +1,142 @@
+//! Metadata: the brokers, and the topics asked for, which are created first if they may be.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::metadata_response::{
+    MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
+};
+use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, TopicName};
+
+use super::Call;
+use crate::broker::view::View;
+use crate::cluster::{NewTopic, Topic, check_topic_name, is_internal};
+use crate::platform::Platform;
+use crate::protocol::text;
+use crate::types::NodeId;
+
+/// Without access control a client may do everything. These are Kafka's bit sets for that.
+const ALL_TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
+const ALL_CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+
+pub async fn metadata<P: Platform>(call: &Call<P>, request: MetadataRequest) -> MetadataResponse {
+    // Version 0 has no null list, and asks for every topic with an empty one.
+    let asked = request.topics.filter(|topics| call.version > 0 || !topics.is_empty());
+    let mut topics = match asked {
+        None => call.shard.view().routes().map(|route| describe(&route.topic)).collect(),
+        Some(asked)
+            if call.version < 12
+                && asked.iter().any(|topic| topic.name.is_none() || !topic.topic_id.is_nil()) =>
+        {
+            let refused = |topic: MetadataRequestTopic| {
+                missing(Some(topic.name.unwrap_or_default()), ResponseError::InvalidRequest)
+                    .with_topic_id(topic.topic_id)
+            };
+            return MetadataResponse::default().with_topics(asked.into_iter().map(refused).collect());
+        }
+        Some(asked) if asked.iter().any(|topic| !topic.topic_id.is_nil()) => {
+            by_id(&call.shard.view(), &asked)
+        }
+        Some(asked) => by_name(call, asked, request.allow_auto_topic_creation).await,
+    };
+    for topic in topics.iter_mut().filter(|_| request.include_topic_authorized_operations) {
+        topic.topic_authorized_operations = ALL_TOPIC_OPERATIONS;
+    }
+
+    let identity = &call.shard.node.identity;
+    let mut response = MetadataResponse::default()
+        .with_brokers(brokers(&call.shard.view(), &call.client.listener))
+        .with_cluster_id(Some(text(&identity.cluster_id)))
+        .with_controller_id(BrokerId(identity.node_id.0))
+        .with_topics(topics);
+    if request.include_cluster_authorized_operations {
+        response.cluster_authorized_operations = ALL_CLUSTER_OPERATIONS;
+    }
+    response
+}
+
+fn brokers(view: &View, listener: &str) -> Vec<MetadataResponseBroker> {
+    let reachable = view.image.brokers.values().filter_map(|broker| {
+        let broker = &broker.registration;
+        let endpoint = broker.listeners.get(listener)?;
+        let described = MetadataResponseBroker::default().with_node_id(BrokerId(broker.id.0));
+        let described = described.with_host(text(&endpoint.host)).with_port(endpoint.port.into());
+        Some(described.with_rack(broker.rack.as_deref().map(text)))
+    });
+    reachable.collect()
+}
+
+fn by_id(view: &View, asked: &[MetadataRequestTopic]) -> Vec<MetadataResponseTopic> {
+    let ids: BTreeSet<_> = asked.iter().map(|topic| topic.topic_id).filter(|id| !id.is_nil()).collect();
+    let answer = |id| {
+        view.with_id(id)
+            .map_or_else(|error| missing(None, error).with_topic_id(id), |route| describe(&route.topic))
+    };
+    ids.into_iter().map(answer).collect()
+}
+
+async fn by_name<P: Platform>(
+    call: &Call<P>,
+    asked: Vec<MetadataRequestTopic>,
+    may_create: bool,
+) -> Vec<MetadataResponseTopic> {
+    // Each name once, or a small request could ask for a large topic's description many times over.
+    let mut seen = BTreeSet::new();
+    let names = asked.into_iter().map(|topic| topic.name.unwrap_or_default());
+    let names: Vec<_> = names.filter(|name| seen.insert(name.clone())).collect();
+    let node = &call.shard.node;
+
+    let mut refusals = BTreeMap::new();
+    if may_create && node.config.auto_create_topics {
+        let view = call.shard.view();
+        let absent: Vec<_> =
+            names.iter().filter(|name| view.named(name).is_err() && !is_internal(name)).collect();
+        if !absent.is_empty() {
+            let wanted = absent.iter().map(|name| NewTopic { name: name.to_string(), ..NewTopic::default() });
+            let outcomes = node.controller.create_topics(wanted.collect(), false).await.unwrap_or_default();
+            refusals.extend(
+                absent
+                    .into_iter()
+                    .zip(outcomes)
+                    .filter_map(|(name, outcome)| Some((name, outcome.err()?.error))),
+            );
+        }
+    }
+    let view = call.shard.view();
+    let answer = |name: &TopicName| match view.named(name) {
+        Ok(route) => describe(&route.topic),
+        Err(unknown) => {
+            let invalid = check_topic_name(name).err().map(|refusal| refusal.error);
+            let error = invalid.or(refusals.get(name).copied()).unwrap_or(unknown);
+            missing(Some(name.clone()), error).with_is_internal(is_internal(name))
+        }
+    };
+    names.iter().map(answer).collect()
+}
+
+fn missing(name: Option<TopicName>, error: ResponseError) -> MetadataResponseTopic {
+    MetadataResponseTopic::default().with_name(name).with_error_code(error.code())
+}
+
+fn describe(topic: &Topic) -> MetadataResponseTopic {
+    let ids = |nodes: &[NodeId]| nodes.iter().map(|node| BrokerId(node.0)).collect();
+    let partitions = (0..).zip(&topic.partitions).map(|(index, state)| {
+        MetadataResponsePartition::default()
+            .with_partition_index(index)
+            .with_error_code(if state.leader.is_some() {
+                0
+            } else {
+                ResponseError::LeaderNotAvailable.code()
+            })
+            .with_leader_id(BrokerId(state.leader.map_or(-1, |leader| leader.0)))
+            .with_leader_epoch(state.leader_epoch.0)
+            .with_replica_nodes(ids(&state.replicas))
+            .with_isr_nodes(ids(&state.isr))
+    });
+    MetadataResponseTopic::default()
+        .with_name(Some(text(&topic.name).into()))
+        .with_topic_id(topic.id.0)
+        .with_is_internal(is_internal(&topic.name))
+        .with_partitions(partitions.collect())
+}

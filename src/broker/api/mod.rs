@@ -1,0 +1,111 @@
+//! The handlers of requests, one file for each family.
+
+mod coordinators;
+mod fetch;
+mod metadata;
+mod offsets;
+mod produce;
+mod scatter;
+mod topics;
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_lite::future::BoxedLocal;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
+use kafka_protocol::protocol::{Encodable, HeaderVersion, Request};
+
+use super::shard::Shard;
+use crate::platform::Platform;
+use crate::protocol::{BadRequest, Gathered, RawRequest, advertised_versions, encode_response};
+
+/// What handlers know of the connection.
+pub struct Client {
+    /// The name of the listener that it came to, which decides the addresses that it is told.
+    pub listener: Arc<str>,
+}
+
+pub enum Reply {
+    Frame(Bytes),
+    Gathered(Gathered),
+    /// As for `acks=0`.
+    Nothing,
+    Close,
+}
+
+/// A request's circumstances.
+struct Call<P: Platform> {
+    shard: Rc<Shard<P>>,
+    client: Rc<Client>,
+    version: i16,
+    correlation_id: i32,
+}
+
+/// Decodes a request, and returns the future of its reply.
+///
+/// A produce has been handed to its partitions when this returns. Any other request starts only when that
+/// future is first polled.
+pub async fn start<P: Platform>(
+    shard: &Rc<Shard<P>>,
+    client: &Rc<Client>,
+    raw: RawRequest,
+) -> Result<BoxedLocal<Reply>, BadRequest> {
+    let (version, correlation_id) = (raw.version(), raw.header.correlation_id);
+    let call = Call { shard: shard.clone(), client: client.clone(), version, correlation_id };
+    match raw.key {
+        ApiKey::Produce => Ok(Box::pin(produce::start(call, raw.decode()?).await)),
+        ApiKey::Fetch => Ok(Box::pin(fetch::fetch(call, raw.decode()?))),
+        ApiKey::ListOffsets => call.answer(&raw, offsets::list_offsets),
+        ApiKey::OffsetForLeaderEpoch => call.answer(&raw, offsets::offset_for_leader_epoch),
+        ApiKey::Metadata => call.answer(&raw, metadata::metadata),
+        ApiKey::CreateTopics => call.answer(&raw, topics::create_topics),
+        ApiKey::FindCoordinator => call.answer(&raw, coordinators::find_coordinator),
+        ApiKey::InitProducerId => call.answer(&raw, coordinators::init_producer_id),
+        ApiKey::ApiVersions => call.answer(&raw, api_versions),
+        key => Err(BadRequest::Unsupported { key: key as i16, version }),
+    }
+}
+
+impl<P: Platform> Call<P> {
+    fn answer<R: Request + 'static>(
+        self,
+        raw: &RawRequest,
+        handler: impl AsyncFnOnce(&Self, R) -> R::Response + 'static,
+    ) -> Result<BoxedLocal<Reply>, BadRequest> {
+        let request = raw.decode()?;
+        Ok(Box::pin(async move { self.reply(&handler(&self, request).await) }))
+    }
+
+    fn reply(&self, response: &(impl Encodable + HeaderVersion)) -> Reply {
+        reply(self.correlation_id, self.version, response)
+    }
+}
+
+fn reply<R: Encodable + HeaderVersion>(correlation_id: i32, version: i16, response: &R) -> Reply {
+    encode_response(correlation_id, version, response).map(Reply::Frame).unwrap_or_else(|error| {
+        tracing::error!("cannot encode version {version} of {}: {error:#}", std::any::type_name::<R>());
+        Reply::Close
+    })
+}
+
+async fn api_versions<P: Platform>(call: &Call<P>, request: ApiVersionsRequest) -> ApiVersionsResponse {
+    let is_name = |text: &str| {
+        let inside = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-".contains(&byte));
+        inside && !text.is_empty() && text.trim_matches(['.', '-']) == text
+    };
+    if call.version >= 3
+        && !(is_name(&request.client_software_name) && is_name(&request.client_software_version))
+    {
+        return ApiVersionsResponse::default().with_error_code(ResponseError::InvalidRequest.code());
+    }
+    ApiVersionsResponse::default().with_api_keys(advertised_versions().collect())
+}
+
+/// Tells a newer client, in the oldest layout, which versions of ApiVersions it may try.
+pub fn versions_too_new(correlation_id: i32) -> BoxedLocal<Reply> {
+    let own = advertised_versions().filter(|api| api.api_key == ApiKey::ApiVersions as i16).collect();
+    let response = ApiVersionsResponse::default().with_error_code(ResponseError::UnsupportedVersion.code());
+    Box::pin(std::future::ready(reply(correlation_id, 0, &response.with_api_keys(own))))
+}

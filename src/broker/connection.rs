@@ -1,0 +1,200 @@
+//! One client connection: reads requests, and answers them in the order that they came.
+//!
+//! A produce request starts at once, even while earlier ones wait for the disk, so one sync comes to cover
+//! many. Any other request waits for those before it and holds back those behind it, as in Kafka.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_lite::future::{BoxedLocal, or, poll_once};
+use kafka_protocol::messages::ApiKey;
+
+use super::api::{self, Client, Reply};
+use super::shard::Shard;
+use crate::platform::{Charge, Platform, Signal, Stream, timeout};
+use crate::protocol::{BadRequest, FrameError, FrameReader, Gathered, RawRequest};
+
+/// Produce requests of one connection that may wait for the disk at once.
+const IN_FLIGHT_MAX: usize = 64;
+/// What a request costs beyond its frame, and what each of its elements costs once decoded and answered.
+const REQUEST_OVERHEAD_BYTES: usize = 1024;
+const ELEMENT_OVERHEAD_BYTES: usize = 256;
+/// A peer that stalls for longer than this gives up memory that others could use.
+const PATIENCE: Duration = Duration::from_secs(1);
+/// A frame must arrive, and a response be read, within this.
+const TRANSFER_LIMIT: Duration = Duration::from_secs(60);
+/// While others wait for memory, a frame must arrive at least this fast.
+const CONTENDED_MIN_BYTES_PER_S: usize = 32 << 10;
+/// Replies that are ready go out in one write, until they come to this.
+const COALESCE_BYTES: usize = 64 << 10;
+
+#[derive(Debug, thiserror::Error)]
+enum End {
+    #[error(transparent)]
+    Frame(#[from] FrameError),
+    #[error(transparent)]
+    Request(#[from] BadRequest),
+    #[error("it sends a request too slowly")]
+    SlowSender,
+    #[error("it does not read its responses")]
+    SlowReader,
+    /// Nothing that an operator needs to hear of.
+    #[error("it is over")]
+    Quiet,
+}
+
+struct Connection<P: Platform, S> {
+    shard: Rc<Shard<P>>,
+    client: Rc<Client>,
+    stream: S,
+    replies: RefCell<VecDeque<(BoxedLocal<Reply>, Charge)>>,
+    /// Requests that have been read and whose replies have not been sent.
+    unanswered: Cell<usize>,
+    changed: Signal,
+}
+
+/// Serves a connection that came from `peer` to the listener with this name, until it ends.
+pub async fn serve<P: Platform>(shard: Rc<Shard<P>>, stream: impl Stream, listener: Arc<str>, peer: String) {
+    let connection = Connection {
+        shard: shard.clone(),
+        client: Rc::new(Client { listener }),
+        stream,
+        replies: RefCell::default(),
+        unanswered: Cell::new(0),
+        changed: Signal::default(),
+    };
+    shard.connections.set(shard.connections.get() + 1);
+    let stopped = async {
+        shard.stop.until(|| shard.stopping.get()).await;
+        Err(End::Quiet)
+    };
+    let read_then_finish = async {
+        let end = or(stopped, connection.read_requests()).await;
+        timeout::<P, _>(PATIENCE, connection.until_unanswered(0)).await;
+        end
+    };
+    match or(read_then_finish, connection.send_replies()).await {
+        Ok(()) | Err(End::Quiet | End::Frame(FrameError::Closed | FrameError::Io(_))) => {}
+        Err(reason) => tracing::warn!("closing the connection from {peer}: {reason}"),
+    }
+    connection.stream.close();
+    shard.connections.set(shard.connections.get() - 1);
+    if shard.stopping.get() {
+        shard.stop.raise();
+    }
+}
+
+impl<P: Platform, S: Stream> Connection<P, S> {
+    async fn until_unanswered(&self, most: usize) {
+        self.changed.until(|| self.unanswered.get() <= most).await;
+    }
+
+    async fn read_requests(&self) -> Result<(), End> {
+        let mut frames = FrameReader::default();
+        let mut overlap = true;
+        loop {
+            // Reading ahead of a waiting request is how we notice that its client has gone.
+            let size = self.next_size(&mut frames).await?;
+            self.until_unanswered(if overlap { IN_FLIGHT_MAX - 1 } else { 0 }).await;
+            let budget = self.shard.request_budget(size);
+            let charge = budget.charge(size + REQUEST_OVERHEAD_BYTES).await;
+            // An appended batch is a slice of its frame, so the charge lasts until the batch is durable.
+            let frame = charge.attach(self.body(&mut frames, size).await?);
+            let (reply, elements) = match RawRequest::parse(frame) {
+                Ok(request) => {
+                    overlap = request.key == ApiKey::Produce;
+                    let elements = request.elements;
+                    (api::start(&self.shard, &self.client, request).await?, elements)
+                }
+                Err(BadRequest::ApiVersionsTooNew { correlation_id }) => {
+                    (api::versions_too_new(correlation_id), 0)
+                }
+                Err(bad) => return Err(bad.into()),
+            };
+            self.replies.borrow_mut().push_back((reply, budget.force(elements * ELEMENT_OVERHEAD_BYTES)));
+            self.unanswered.set(self.unanswered.get() + 1);
+            self.changed.raise();
+            P::share_core().await;
+        }
+    }
+
+    async fn next_size(&self, frames: &mut FrameReader) -> Result<usize, End> {
+        let config = &self.shard.node.config;
+        loop {
+            match timeout::<P, _>(config.connection_idle, frames.size(&self.stream, config.request_max_bytes))
+                .await
+            {
+                Some(size) => return Ok(size?),
+                None if self.unanswered.get() == 0 => return Err(End::Quiet),
+                None => {}
+            }
+        }
+    }
+
+    async fn body(&self, frames: &mut FrameReader, size: usize) -> Result<Bytes, End> {
+        for _ in 0..TRANSFER_LIMIT.div_duration_f32(PATIENCE) as u32 {
+            let before = frames.buffered();
+            if let Some(frame) = timeout::<P, _>(PATIENCE, frames.body(&self.stream, size)).await {
+                return Ok(frame?);
+            }
+            if frames.buffered() - before < CONTENDED_MIN_BYTES_PER_S
+                && self.shard.request_budget(size).has_waiters()
+            {
+                break;
+            }
+        }
+        Err(End::SlowSender)
+    }
+
+    async fn send_replies(&self) -> Result<(), End> {
+        let mut out = Gathered::default();
+        let mut answered = 0;
+        loop {
+            let next = self.replies.borrow_mut().pop_front();
+            let Some((mut pending, _charge)) = next else {
+                self.flush(&mut out, &mut answered).await?;
+                self.changed.until(|| !self.replies.borrow().is_empty()).await;
+                continue;
+            };
+            let ready =
+                if answered > 0 && out.len() < COALESCE_BYTES { poll_once(&mut pending).await } else { None };
+            let reply = match ready {
+                Some(reply) => reply,
+                None => {
+                    self.flush(&mut out, &mut answered).await?;
+                    pending.await
+                }
+            };
+            answered += 1;
+            match reply {
+                Reply::Frame(frame) => out.push(frame),
+                Reply::Gathered(frame) => out.append(frame),
+                Reply::Nothing => {}
+                Reply::Close => return self.flush(&mut out, &mut answered).await,
+            }
+        }
+    }
+
+    async fn flush(&self, out: &mut Gathered, answered: &mut usize) -> Result<(), End> {
+        if *answered == 0 {
+            return Ok(());
+        }
+        let mut sent = timeout::<P, _>(PATIENCE, out.send(&self.stream)).await;
+        if sent.is_none() {
+            // The slices pin buffers that appends and other readers need, so a slow client gets its own copy.
+            if let Some(charge) = self.shard.slow_responses.try_charge(out.len()) {
+                let copy = charge.attach(out.take_copy());
+                out.push(copy);
+            }
+            sent = timeout::<P, _>(TRANSFER_LIMIT, out.send(&self.stream)).await;
+        }
+        sent.ok_or(End::SlowReader)?.map_err(FrameError::Io)?;
+        self.unanswered.set(self.unanswered.get() - std::mem::take(answered));
+        self.changed.raise();
+        Ok(())
+    }
+}

@@ -1,0 +1,134 @@
+//! Shares out the host's CPUs, memory and descriptors among the shards.
+
+use anyhow::bail;
+
+use crate::config::BrokerConfig;
+use crate::platform::uring::host;
+use crate::storage::Limits;
+
+const SHARD_MEMORY_BYTES: std::ops::RangeInclusive<u64> = (8 << 20)..=(512 << 20);
+const JOURNAL_FILE_BYTES: usize = 8 << 20;
+/// For its rings, its journal, and the files that commits and reads hold beyond the cache of open ones.
+const DESCRIPTORS_PER_SHARD: usize = 72;
+const DESCRIPTORS_BESIDES: usize = 64;
+
+/// What the host offers.
+pub struct Host {
+    pub allowed_cpus: Vec<usize>,
+    /// Those of them that the cgroup's quota can keep busy.
+    pub usable_cpus: Vec<usize>,
+    pub memory_bytes: u64,
+    pub descriptors: usize,
+}
+
+impl Host {
+    pub fn measure() -> Self {
+        Self {
+            allowed_cpus: host::allowed_cpus(),
+            usable_cpus: host::usable_cpus(),
+            memory_bytes: host::memory_bytes(),
+            descriptors: host::open_file_limit(),
+        }
+    }
+}
+
+/// Every amount is for one shard, except `connections`.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// Each shard's CPU.
+    pub cpus: Vec<usize>,
+    pub connections: usize,
+    pub request_bytes: usize,
+    pub slow_response_bytes: usize,
+    pub storage: Limits,
+}
+
+impl Plan {
+    pub fn new(config: &BrokerConfig, host: &Host) -> anyhow::Result<Self> {
+        let cpus = match (&config.cpus, config.shards) {
+            (Some(chosen), _) => chosen,
+            (None, Some(_)) => &host.allowed_cpus,
+            (None, None) => &host.usable_cpus,
+        };
+        if let Some(cpu) = cpus.iter().find(|cpu| !host.allowed_cpus.contains(cpu)) {
+            bail!(
+                "--cpus (weirlog.cpus) names CPU {cpu}, and this process may run only on {:?}",
+                host.allowed_cpus
+            );
+        }
+        let shards = config.shards.unwrap_or(cpus.len());
+        if shards > cpus.len() {
+            tracing::warn!("{shards} shards share {} CPUs; more shards than CPUs is slower", cpus.len());
+        }
+
+        let default_memory = (host.memory_bytes / 4 / shards as u64).min(*SHARD_MEMORY_BYTES.end());
+        let memory = config.memory_bytes.map_or(default_memory, |total| total / shards as u64);
+        let sixteenth = memory.max(*SHARD_MEMORY_BYTES.start()) as usize / 16;
+
+        // Running out of descriptors in the middle of a write would stop the broker, so all are counted.
+        let fixed = DESCRIPTORS_BESIDES + shards * DESCRIPTORS_PER_SHARD;
+        let spare = host.descriptors.saturating_sub(fixed);
+        let open_files = (spare / 4 / shards).min(4096);
+        if open_files < 4 {
+            let (limit, needed) = (host.descriptors, fixed + 16 * shards);
+            bail!(
+                "{shards} shards need {needed} open files, and the limit is {limit}: raise `ulimit -n`, or use fewer --shards"
+            );
+        }
+        let room = spare - open_files * shards;
+        Ok(Self {
+            cpus: cpus.iter().copied().cycle().take(shards).collect(),
+            connections: config.max_connections.unwrap_or(host.descriptors / 2).min(room),
+            request_bytes: 3 * sixteenth,
+            slow_response_bytes: 2 * sixteenth,
+            storage: Limits {
+                journal_file_bytes: JOURNAL_FILE_BYTES,
+                journal_files: config.journal_bytes as usize / JOURNAL_FILE_BYTES,
+                journal_threshold_bytes: config.journal_threshold_bytes,
+                unwritten_bytes: 5 * sixteenth,
+                cache_bytes: 3 * sixteenth,
+                cold_read_bytes: 3 * sixteenth,
+                open_files,
+                disk_reserve_bytes: config.disk_reserve_bytes,
+            },
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn plan(descriptors: usize, edit: impl FnOnce(&mut BrokerConfig)) -> anyhow::Result<Plan> {
+        let host = Host {
+            allowed_cpus: vec![2, 3, 5],
+            usable_cpus: vec![2, 3],
+            memory_bytes: 512 << 20,
+            descriptors,
+        };
+        let mut config = BrokerConfig::default();
+        edit(&mut config);
+        Plan::new(&config, &host)
+    }
+
+    #[test]
+    fn shards_follow_the_quota_unless_told_otherwise() {
+        assert_eq!(plan(1024, |_| {}).unwrap().cpus, [2, 3]);
+        assert_eq!(plan(1024, |config| config.shards = Some(4)).unwrap().cpus, [2, 3, 5, 2]);
+        assert_eq!(plan(1024, |config| config.cpus = Some(vec![5])).unwrap().cpus, [5]);
+        assert!(plan(1024, |config| config.cpus = Some(vec![4])).unwrap_err().to_string().contains("CPU 4"));
+    }
+
+    #[test]
+    fn budgets_add_up_to_a_quarter_of_memory_and_descriptors_are_never_overdrawn() {
+        let Plan { request_bytes, slow_response_bytes, storage, connections, .. } =
+            plan(1024, |config| config.max_connections = Some(1 << 30)).unwrap();
+        let storage_bytes = storage.unwritten_bytes + storage.cache_bytes + storage.cold_read_bytes;
+        assert_eq!(2 * (request_bytes + slow_response_bytes + storage_bytes), 128 << 20);
+        assert_eq!(
+            connections + 2 * (storage.open_files + DESCRIPTORS_PER_SHARD) + DESCRIPTORS_BESIDES,
+            1024
+        );
+        assert!(plan(200, |_| {}).unwrap_err().to_string().contains("ulimit -n"));
+    }
+}

@@ -1,0 +1,193 @@
+//! A shard: one core's partitions, connections and budgets, and its mailbox for the other threads.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use futures_channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
+use futures_channel::oneshot;
+use futures_lite::future::{or, pending};
+use futures_util::future::Either;
+use futures_util::{StreamExt, stream};
+use kafka_protocol::ResponseError;
+
+use super::plan::Plan;
+use super::view::{ShardId, View};
+use crate::cluster::{ControllerHandle, Identity};
+use crate::config::BrokerConfig;
+use crate::partition::Partition;
+use crate::platform::{Budget, Platform, Priority, Signal};
+use crate::record::Inflater;
+use crate::storage::{JournalStart, LogSpec, RecoveredLog, Store};
+use crate::types::PartitionId;
+
+type Job<P> = Box<dyn FnOnce(&Rc<Shard<P>>) + Send>;
+
+/// Sends work to a shard. What one thread sends starts in the order sent.
+///
+/// The queue needs no limit of its own: every job stands for a request that is charged to a budget.
+pub struct Mailbox<P: Platform>(UnboundedSender<Job<P>>);
+
+pub struct Inbox<P: Platform>(UnboundedReceiver<Job<P>>);
+
+impl<P: Platform> Clone for Mailbox<P> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<P: Platform> Mailbox<P> {
+    pub fn new() -> (Self, Inbox<P>) {
+        let (sender, receiver) = unbounded();
+        (Self(sender), Inbox(receiver))
+    }
+
+    pub fn post(&self, job: impl FnOnce(&Rc<Shard<P>>) + Send + 'static) {
+        // A shard ends only when the broker does, and then nobody waits for the job.
+        self.0.unbounded_send(Box::new(job)).ok();
+    }
+
+    /// Calls `work` on the shard, and then drives the future that it returns for as long as the caller waits.
+    pub fn ask<T, F, W>(&self, work: W) -> impl Future<Output = T> + use<P, T, F, W>
+    where
+        T: Send + 'static,
+        F: Future<Output = T> + 'static,
+        W: FnOnce(&Rc<Shard<P>>) -> F + Send + 'static,
+    {
+        let (mut reply, answer) = oneshot::channel();
+        self.post(move |shard| {
+            let rest = work(shard);
+            P::spawn(Priority::Foreground, async move {
+                let abandoned = async {
+                    reply.cancellation().await;
+                    None
+                };
+                if let Some(value) = or(async { Some(rest.await) }, abandoned).await {
+                    reply.send(value).ok();
+                }
+            });
+        });
+        async move {
+            match answer.await {
+                Ok(value) => value,
+                Err(oneshot::Canceled) => pending().await,
+            }
+        }
+    }
+}
+
+/// What every shard of a broker has in common.
+pub struct Node<P: Platform> {
+    pub config: Arc<BrokerConfig>,
+    pub identity: Identity,
+    pub plan: Plan,
+    pub controller: ControllerHandle,
+    pub mailboxes: Vec<Mailbox<P>>,
+}
+
+pub struct Shard<P: Platform> {
+    pub id: ShardId,
+    pub node: Arc<Node<P>>,
+    pub store: Rc<Store<P>>,
+    pub inflater: Inflater,
+    /// Requests are charged by their size to one of three budgets, so stalled large ones cannot block small ones.
+    requests: [Budget; 3],
+    /// Private copies of responses that slow clients have yet to read.
+    pub slow_responses: Budget,
+    view: RefCell<Rc<View>>,
+    partitions: RefCell<BTreeMap<PartitionId, Rc<Partition<P>>>>,
+    pub connections: Cell<usize>,
+    pub stopping: Cell<bool>,
+    /// Raised when the shard starts to stop, and from then on when a connection ends.
+    pub stop: Signal,
+}
+
+impl<P: Platform> Shard<P> {
+    pub async fn start(id: ShardId, node: Arc<Node<P>>, journal: JournalStart) -> io::Result<Rc<Self>> {
+        let plan = &node.plan;
+        let shard = Rc::new(Self {
+            id,
+            store: Store::start(node.config.data_dir.clone(), journal, plan.storage.clone()).await?,
+            inflater: Inflater::default(),
+            requests: [4, 2, 4].map(|share| Budget::new(plan.request_bytes / share)),
+            slow_responses: Budget::new(plan.slow_response_bytes),
+            view: RefCell::default(),
+            partitions: RefCell::default(),
+            connections: Cell::new(0),
+            stopping: Cell::new(false),
+            stop: Signal::default(),
+            node,
+        });
+        P::spawn(Priority::Housekeeping, shard.clone().keep_expiring());
+        Ok(shard)
+    }
+
+    pub async fn serve(self: &Rc<Self>, mut inbox: Inbox<P>) {
+        while let Some(job) = inbox.0.next().await {
+            job(self);
+            P::share_core().await;
+        }
+    }
+
+    /// As [`Mailbox::ask`], without the hop if `owner` is this shard. Either way `work` keeps its place in line.
+    pub fn on<T, F, W>(self: &Rc<Self>, owner: ShardId, work: W) -> impl Future<Output = T> + use<P, T, F, W>
+    where
+        T: Send + 'static,
+        F: Future<Output = T> + 'static,
+        W: FnOnce(&Rc<Self>) -> F + Send + 'static,
+    {
+        if owner == self.id {
+            Either::Left(work(self))
+        } else {
+            Either::Right(self.node.mailboxes[owner].ask(work))
+        }
+    }
+
+    pub fn view(&self) -> Rc<View> {
+        self.view.borrow().clone()
+    }
+
+    pub fn set_view(&self, view: View) {
+        self.view.replace(Rc::new(view));
+    }
+
+    pub fn partition(&self, id: PartitionId) -> Result<Rc<Partition<P>>, ResponseError> {
+        self.partitions.borrow().get(&id).cloned().ok_or(ResponseError::UnknownTopicOrPartition)
+    }
+
+    pub fn request_budget(&self, frame_bytes: usize) -> &Budget {
+        &self.requests[usize::from(frame_bytes > 64 << 10) + usize::from(frame_bytes > 2 << 20)]
+    }
+
+    /// A partition that cannot be opened has failed the store, which stops the broker.
+    pub async fn open(self: Rc<Self>, logs: Vec<(LogSpec, Option<RecoveredLog>)>) {
+        let open = async |(spec, recovered): (LogSpec, _)| {
+            if let Ok(partition) = Partition::open(&self.store, &spec, recovered).await {
+                self.partitions.borrow_mut().insert(spec.id, Rc::new(partition));
+            }
+            P::share_core().await;
+        };
+        stream::iter(logs).for_each_concurrent(4, open).await;
+    }
+
+    /// Stops reading requests, and waits for the connections to end.
+    pub async fn drain(self: Rc<Self>) {
+        self.stopping.set(true);
+        self.stop.raise();
+        self.stop.until(|| self.connections.get() == 0).await;
+    }
+
+    async fn keep_expiring(self: Rc<Self>) {
+        let config = &self.node.config;
+        loop {
+            P::sleep(config.retention_check_interval).await;
+            let partitions: Vec<_> = self.partitions.borrow().values().cloned().collect();
+            for partition in partitions.iter().take_while(|_| !self.stopping.get()) {
+                partition.expire(P::wall_ms(), config.producer_id_expiration.as_millis() as i64);
+                P::share_core().await;
+            }
+        }
+    }
+}

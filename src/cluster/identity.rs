@@ -1,0 +1,56 @@
+//! A data directory's identity: which cluster, node and Raft member it belongs to. It is drawn once.
+
+use std::path::Path;
+
+use anyhow::bail;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::quorum::{self, decode, encode};
+use crate::platform::{Platform, random_uuid};
+use crate::storage::Envelope;
+use crate::types::{NodeId, uuid_text};
+
+const ENVELOPE: Envelope = Envelope { magic: b"WEIRIDEN", version: 1 };
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Identity {
+    pub cluster_id: String,
+    pub node_id: NodeId,
+    pub directory: Uuid,
+    /// Never reused: a node that loses its disk has lost its votes too, and must return as a stranger.
+    pub raft_id: u64,
+}
+
+impl Identity {
+    /// Reads the directory's identity, or gives an unused directory one.
+    pub async fn establish<P: Platform>(data_dir: &Path, node_id: Option<NodeId>) -> anyhow::Result<Self> {
+        let path = data_dir.join("identity");
+        if let Some(payload) = ENVELOPE.load::<P>(&path).await? {
+            let identity: Self = decode(&path, &payload)?;
+            if let Some(configured) = node_id.filter(|id| *id != identity.node_id) {
+                let (dir, stored) = (data_dir.display(), identity.node_id);
+                bail!(
+                    "{dir} belongs to node {stored}, and node.id is {configured}: set node.id={stored}, or use another directory"
+                );
+            }
+            return Ok(identity);
+        }
+        // The metadata log comes first, so an identity without one is always a loss.
+        if !quorum::create_empty_log::<P>(data_dir).await? {
+            bail!(
+                "{} is missing from a directory that has been used: restore it from a backup",
+                path.display()
+            );
+        }
+        let identity = Self {
+            cluster_id: uuid_text(random_uuid::<P>()),
+            node_id: node_id.unwrap_or_default(),
+            directory: random_uuid::<P>(),
+            raft_id: P::random(),
+        };
+        ENVELOPE.save::<P>(&path, &encode(&identity)).await?;
+        Ok(identity)
+    }
+}

@@ -1,0 +1,173 @@
+//! Metadata records, and the image that applying them builds. These types are the stored format, as JSON.
+//!
+//! A record holds a decided outcome. Applying it uses no clock, randomness or hash order, so every node
+//! builds the same image. A field or record that this version does not know is an error, never skipped.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use imbl::OrdMap;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::config::Endpoint;
+use crate::types::{LeaderEpoch, NodeId, TopicId};
+
+/// One entry of the metadata log. Its records apply together or not at all.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Change {
+    /// The version of the image that the decision was made on. On any other the change is void.
+    pub based_on: u64,
+    pub records: Vec<Record>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "snake_case")]
+pub enum Record {
+    /// A broker process has started.
+    Broker(Registration),
+    /// A new topic.
+    Topic(Arc<Topic>),
+    /// New states for some of a topic's partitions.
+    Partitions { topic: TopicId, states: Vec<(i32, PartitionState)> },
+    /// Every producer id below this has been handed to some broker.
+    ProducerIds { next: i64 },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Registration {
+    pub id: NodeId,
+    pub directory: Uuid,
+    pub rack: Option<String>,
+    /// The advertised address of each listener, by its name.
+    pub listeners: BTreeMap<String, Endpoint>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Broker {
+    /// The log index of its registration, so each start has a higher one.
+    pub epoch: u64,
+    pub registration: Registration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Topic {
+    pub id: TopicId,
+    pub name: Arc<str>,
+    /// The settings that it overrides.
+    pub configs: BTreeMap<String, String>,
+    pub partitions: Vec<PartitionState>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PartitionState {
+    /// The first is the preferred leader.
+    pub replicas: Vec<NodeId>,
+    pub leader: Option<NodeId>,
+    pub leader_epoch: LeaderEpoch,
+    /// Rises with every change to this state.
+    pub partition_epoch: i32,
+    pub isr: Vec<NodeId>,
+    /// Replicas outside the in-sync set that hold all that is committed, and those that did when last seen.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub elr: Vec<NodeId>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub last_known_elr: Vec<NodeId>,
+    /// A reassignment in progress.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub adding: Vec<NodeId>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub removing: Vec<NodeId>,
+}
+
+/// The metadata after some entry. A clone shares its structure, so it is cheap at any size.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Image {
+    /// The log index of the last change that took effect.
+    pub version: u64,
+    pub brokers: OrdMap<NodeId, Broker>,
+    pub topics: OrdMap<TopicId, Arc<Topic>>,
+    pub next_producer_id: i64,
+    /// Keyed by `collision_key`.
+    names: OrdMap<String, TopicId>,
+    partition_count: usize,
+}
+
+/// Kafka treats `a.b` and `a_b` as one name when creating, because their metric names would clash.
+pub fn collision_key(name: &str) -> String {
+    name.replace('.', "_")
+}
+
+impl Image {
+    /// The topic that has this name, or one that collides with it.
+    pub fn topic_like(&self, name: &str) -> Option<&Arc<Topic>> {
+        self.topics.get(self.names.get(&collision_key(name))?)
+    }
+
+    pub fn partition_count(&self) -> usize {
+        self.partition_count
+    }
+
+    /// Returns whether the change took effect.
+    pub fn apply(&mut self, index: u64, change: Change) -> bool {
+        if change.based_on != self.version {
+            return false;
+        }
+        self.version = index;
+        for record in change.records {
+            match record {
+                Record::Broker(registration) => {
+                    self.brokers.insert(registration.id, Broker { epoch: index, registration });
+                }
+                Record::Topic(topic) => self.add_topic(topic),
+                Record::Partitions { topic, states } => {
+                    let topic = Arc::make_mut(self.topics.get_mut(&topic).expect("decided on this image"));
+                    states.into_iter().for_each(|(index, state)| topic.partitions[index as usize] = state);
+                }
+                Record::ProducerIds { next } => self.next_producer_id = next,
+            }
+        }
+        true
+    }
+
+    pub(super) fn add_topic(&mut self, topic: Arc<Topic>) {
+        self.partition_count += topic.partitions.len();
+        self.names.insert(collision_key(&topic.name), topic.id);
+        self.topics.insert(topic.id, topic);
+    }
+}
+
+/// An image as a snapshot stores it.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct StoredImage {
+    version: u64,
+    brokers: Vec<Broker>,
+    topics: Vec<Arc<Topic>>,
+    next_producer_id: i64,
+}
+
+impl From<&Image> for StoredImage {
+    fn from(image: &Image) -> Self {
+        Self {
+            version: image.version,
+            brokers: image.brokers.values().cloned().collect(),
+            topics: image.topics.values().cloned().collect(),
+            next_producer_id: image.next_producer_id,
+        }
+    }
+}
+
+impl From<StoredImage> for Image {
+    fn from(StoredImage { version, brokers, topics, next_producer_id }: StoredImage) -> Self {
+        let brokers = brokers.into_iter().map(|broker| (broker.registration.id, broker)).collect();
+        let mut image = Self { version, brokers, next_producer_id, ..Self::default() };
+        topics.into_iter().for_each(|topic| image.add_topic(topic));
+        image
+    }
+}

@@ -1,0 +1,218 @@
+//! Recognises an idempotent producer's retries, from the headers of its last five batches.
+
+use std::collections::BTreeMap;
+
+use bytes::{Buf, BufMut, Bytes, TryGetError};
+use kafka_protocol::ResponseError;
+use smallvec::SmallVec;
+
+use crate::record::{BatchHeader, Rejection};
+use crate::storage::Derived;
+use crate::types::Offset;
+
+/// A producer keeps at most this many batches in flight, so it can retry no older one.
+const BATCHES_KEPT: usize = 5;
+/// For one partition. Beyond it the longest silent are forgotten, as if they had expired.
+const PRODUCERS_MAX: usize = 10_000;
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Producers(BTreeMap<i64, Producer>);
+
+#[derive(Debug, Default, PartialEq)]
+struct Producer {
+    epoch: i16,
+    /// By our clock. Some clients send no timestamp, and others any they like.
+    seen_ms: i64,
+    /// Oldest first, and never empty.
+    batches: SmallVec<[Written; BATCHES_KEPT]>,
+}
+
+/// A batch that is in the log.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Written {
+    sequence: i32,
+    pub records: i32,
+    pub first: Offset,
+    pub max_timestamp: i64,
+}
+
+impl Producers {
+    /// Whether a batch is next in its producer's sequence (`None`), or a retry of one that is in the log.
+    pub fn check(&self, header: &BatchHeader) -> Result<Option<Written>, Rejection> {
+        // As in Kafka, a producer that we do not know may start anywhere: its state may have expired.
+        let Some(producer) = self.0.get(&header.producer_id.get()) else { return Ok(None) };
+        let (epoch, sequence) = (header.producer_epoch.get(), header.base_sequence.get());
+        if epoch < producer.epoch {
+            let message = format!("producer epoch {epoch} is older than {}", producer.epoch);
+            return Err(Rejection::new(ResponseError::InvalidProducerEpoch, message));
+        }
+        let known = if epoch == producer.epoch { &producer.batches[..] } else { &[] };
+        let same =
+            |batch: &&Written| (batch.sequence, batch.records) == (sequence, header.record_count.get());
+        if let Some(original) = known.iter().find(same) {
+            return Ok(Some(*original));
+        }
+        let expected = known.last().map_or(0, |last| last.sequence.wrapping_add(last.records) & i32::MAX);
+        if sequence != expected {
+            let message = format!("the batch has sequence {sequence}, and {expected} is next");
+            return Err(Rejection::new(ResponseError::OutOfOrderSequenceNumber, message));
+        }
+        Ok(None)
+    }
+
+    /// Forgets the producers that have been silent since before `cutoff_ms`.
+    pub fn expire(&mut self, cutoff_ms: i64) {
+        self.0.retain(|_, producer| producer.seen_ms >= cutoff_ms);
+    }
+
+    /// A tenth at a time, so that a flood of ids does not pay for a search with each.
+    fn forget_the_longest_silent(&mut self) {
+        let mut by_age: Vec<_> = self
+            .0
+            .iter()
+            .map(|(id, producer)| (producer.batches[producer.batches.len() - 1].first, *id))
+            .collect();
+        for (_, id) in by_age.select_nth_unstable(PRODUCERS_MAX / 10).0 {
+            self.0.remove(id);
+        }
+    }
+
+    fn take_producer(bytes: &mut &[u8]) -> Result<(i64, Producer), TryGetError> {
+        let (id, epoch, seen_ms) = (bytes.try_get_i64()?, bytes.try_get_i16()?, bytes.try_get_i64()?);
+        let batches = (0..bytes.try_get_u8()?).map(|_| {
+            Ok(Written {
+                sequence: bytes.try_get_i32()?,
+                records: bytes.try_get_i32()?,
+                first: Offset(bytes.try_get_i64()?),
+                max_timestamp: bytes.try_get_i64()?,
+            })
+        });
+        Ok((id, Producer { epoch, seen_ms, batches: batches.collect::<Result<_, _>>()? }))
+    }
+}
+
+impl Derived for Producers {
+    fn observe(&mut self, header: &BatchHeader, now_ms: i64) {
+        if header.producer_id.get() < 0 {
+            return;
+        }
+        let producer = self.0.entry(header.producer_id.get()).or_default();
+        if producer.epoch != header.producer_epoch.get() {
+            producer.epoch = header.producer_epoch.get();
+            producer.batches.clear();
+        } else if producer.batches.len() == BATCHES_KEPT {
+            producer.batches.remove(0);
+        }
+        producer.seen_ms = now_ms;
+        producer.batches.push(Written {
+            sequence: header.base_sequence.get(),
+            records: header.record_count.get(),
+            first: header.first_offset(),
+            max_timestamp: header.max_timestamp.get(),
+        });
+        if self.0.len() > PRODUCERS_MAX {
+            self.forget_the_longest_silent();
+        }
+    }
+
+    fn encode(&self) -> Bytes {
+        let mut out = Vec::new();
+        for (id, producer) in &self.0 {
+            out.put_i64(*id);
+            out.put_i16(producer.epoch);
+            out.put_i64(producer.seen_ms);
+            out.put_u8(producer.batches.len() as u8);
+            for batch in &producer.batches {
+                out.put_i32(batch.sequence);
+                out.put_i32(batch.records);
+                out.put_i64(batch.first.0);
+                out.put_i64(batch.max_timestamp);
+            }
+        }
+        out.into()
+    }
+
+    fn decode(mut bytes: &[u8]) -> Option<Self> {
+        let producers = std::iter::from_fn(|| (!bytes.is_empty()).then(|| Self::take_producer(&mut bytes)));
+        producers.collect::<Result<_, _>>().ok().map(Self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kafka_protocol::ResponseError::{InvalidProducerEpoch, OutOfOrderSequenceNumber};
+    use zerocopy::FromZeros;
+
+    use super::*;
+
+    /// A batch of two records.
+    fn batch(id: i64, epoch: i16, sequence: i32, offset: i64) -> BatchHeader {
+        let mut header = BatchHeader::new_zeroed();
+        header.producer_id.set(id);
+        header.producer_epoch.set(epoch);
+        header.base_sequence.set(sequence);
+        header.base_offset.set(offset);
+        header.record_count.set(2);
+        header.max_timestamp.set(-1);
+        header
+    }
+
+    fn verdict(
+        producers: &Producers,
+        id: i64,
+        epoch: i16,
+        sequence: i32,
+    ) -> Result<Option<i64>, ResponseError> {
+        let checked = producers.check(&batch(id, epoch, sequence, 0));
+        checked.map(|retry| retry.map(|original| original.first.0)).map_err(|rejection| rejection.error)
+    }
+
+    #[test]
+    fn retried_batch_keeps_its_first_offset_also_through_a_checkpoint() {
+        let mut written = Producers::default();
+        (0..6).for_each(|n| written.observe(&batch(7, 1, 2 * n, 100 + 2 * i64::from(n)), 0));
+        let producers = Producers::decode(&written.encode()).unwrap();
+        assert_eq!(producers, written);
+        assert_eq!(verdict(&producers, 7, 1, 2), Ok(Some(102)));
+        assert_eq!(verdict(&producers, 7, 1, 10), Ok(Some(110)));
+        assert_eq!(verdict(&producers, 7, 1, 12), Ok(None));
+        assert_eq!(verdict(&producers, 7, 1, 0), Err(OutOfOrderSequenceNumber));
+        assert_eq!(verdict(&producers, 7, 1, 13), Err(OutOfOrderSequenceNumber));
+    }
+
+    #[test]
+    fn a_new_epoch_starts_at_zero_and_an_old_one_is_refused() {
+        let mut producers = Producers::default();
+        producers.observe(&batch(7, 1, 0, 0), 0);
+        assert_eq!(verdict(&producers, 7, 0, 2), Err(InvalidProducerEpoch));
+        assert_eq!(verdict(&producers, 7, 2, 2), Err(OutOfOrderSequenceNumber));
+        assert_eq!(verdict(&producers, 7, 2, 0), Ok(None));
+    }
+
+    #[test]
+    fn sequences_wrap() {
+        let mut producers = Producers::default();
+        producers.observe(&batch(7, 0, i32::MAX, 0), 0);
+        assert_eq!(verdict(&producers, 7, 0, 1), Ok(None));
+    }
+
+    #[test]
+    fn expiry_goes_by_our_clock_and_lets_the_producer_go_on() {
+        let mut producers = Producers::default();
+        producers.observe(&batch(7, 0, 0, 0), 5000);
+        producers.expire(5000);
+        assert_eq!(verdict(&producers, 7, 0, 0), Ok(Some(0)));
+        producers.expire(5001);
+        assert_eq!(verdict(&producers, 7, 0, 40), Ok(None));
+    }
+
+    #[test]
+    fn a_flood_of_ids_does_not_displace_an_active_producer() {
+        let mut producers = Producers::default();
+        for n in 1..3 * PRODUCERS_MAX as i64 {
+            producers.observe(&batch(if n % 100 == 0 { 0 } else { n }, 0, n as i32, n), 0);
+            assert!(producers.0.len() <= PRODUCERS_MAX);
+            assert!(n < 100 || producers.0.contains_key(&0));
+        }
+    }
+}

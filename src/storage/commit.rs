@@ -1,0 +1,114 @@
+//! Group commit. A commit starts as soon as the shard is free, and what arrives meanwhile forms the next.
+//!
+//! A log with little to commit shares one journal write with the others, and is copied to its segment later.
+//! A log with much writes and syncs its own segment, so bulk data is written once. That is also the way
+//! when the journal or its memory is full, so a commit never waits for room.
+
+use std::io;
+use std::rc::Rc;
+
+use zerocopy::IntoBytes;
+
+use super::Log;
+use super::journal::{CommitHeader, EntryHeader, Journal, commit_bytes};
+use super::shared::Shared;
+use super::tail::Run;
+use crate::platform::{Platform, Priority};
+
+/// A log's journaled bytes are copied to its segment once they make a write of this size.
+const WRITE_BEHIND_BYTES: usize = 512 << 10;
+
+/// Commits until a write fails.
+pub async fn run<P: Platform>(shared: &Shared<P>, journal: &Journal<P>) -> io::Result<()> {
+    let mut small = Vec::new();
+    loop {
+        shared.commit_wanted.until(|| !shared.uncommitted.borrow().is_empty()).await;
+        shared.check()?;
+        let body_bytes = sort_waiting(shared, &mut small);
+        if small.is_empty() {
+            continue;
+        }
+        let bytes = commit_bytes(body_bytes);
+        match shared.unwritten.try_charge(bytes).filter(|_| journal.make_room(bytes)) {
+            Some(charge) => {
+                let buffer = journal.commit(fill(&small, bytes), body_bytes).await?;
+                let copy = charge.attach(buffer);
+                let mut at = size_of::<CommitHeader>();
+                for (log, run) in small.drain(..) {
+                    at += size_of::<EntryHeader>() + run.bytes;
+                    log.state.borrow_mut().tail.now_journaled(&run, copy.slice(at - run.bytes..at));
+                    log.committed(run.next, run.bytes);
+                    write_behind(log);
+                }
+            }
+            None => small.drain(..).for_each(|(log, _)| commit_directly(log)),
+        }
+        if journal.is_half_full() || shared.unwritten.used() > shared.unwritten.limit() / 2 {
+            shared.request_checkpoint();
+        }
+        if journal.wants_file() {
+            shared.chores.raise();
+        }
+    }
+}
+
+/// Starts the direct commits, and collects the logs for one journal commit. Returns the size of its entries.
+fn sort_waiting<P: Platform>(shared: &Shared<P>, small: &mut Vec<(Rc<Log<P>>, Run)>) -> usize {
+    let mut body_bytes = 0;
+    while body_bytes < shared.limits.journal_file_bytes / 4 {
+        let Some(waiting) = shared.uncommitted.borrow_mut().pop_front() else { break };
+        let Some(log) = waiting.upgrade() else { continue };
+        let run = log.state.borrow().tail.queued().expect("a waiting log has queued batches");
+        let spans_segments = run.first < log.layout().active().base;
+        if run.bytes >= shared.limits.journal_threshold_bytes || spans_segments {
+            commit_directly(log);
+        } else {
+            body_bytes += size_of::<EntryHeader>() + run.bytes;
+            small.push((log, run));
+        }
+    }
+    body_bytes
+}
+
+fn fill<P: Platform>(entries: &[(Rc<Log<P>>, Run)], bytes: usize) -> P::Buffer {
+    let mut buffer = P::buffer(bytes);
+    let mut rest = &mut buffer.as_mut()[size_of::<CommitHeader>()..];
+    for (log, run) in entries {
+        let header = EntryHeader {
+            topic: log.id.topic.0.into_bytes(),
+            partition: log.id.index.into(),
+            bytes: (run.bytes as u32).into(),
+        };
+        let entry =
+            rest.split_off_mut(..size_of::<EntryHeader>() + run.bytes).expect("sized for its entries");
+        let (head, batches) = entry.split_at_mut(size_of::<EntryHeader>());
+        head.copy_from_slice(header.as_bytes());
+        log.state.borrow().tail.copy(run, batches);
+    }
+    buffer
+}
+
+fn commit_directly<P: Platform>(log: Rc<Log<P>>) {
+    P::spawn(Priority::Foreground, async move {
+        let _slot = log.shared.direct_commits.charge(1).await;
+        let written = log.with_writer(async |writer| {
+            let run = log.state.borrow().tail.queued().expect("a waiting log has queued batches");
+            writer.write_through(run.next).await?;
+            writer.sync().await.map(|()| run)
+        });
+        if let Ok(run) = written.await {
+            log.committed(run.next, run.bytes);
+        }
+    });
+}
+
+fn write_behind<P: Platform>(log: Rc<Log<P>>) {
+    if log.state.borrow().tail.journaled_bytes() >= WRITE_BEHIND_BYTES && !log.writing_behind.replace(true) {
+        // In the foreground queue, because a starved task here would hold the turn that a commit needs.
+        P::spawn(Priority::Foreground, async move {
+            let _slot = log.shared.background_writes.charge(1).await;
+            let written = log.with_writer(async |writer| writer.write_through(log.durable()).await).await;
+            log.writing_behind.set(written.is_err());
+        });
+    }
+}

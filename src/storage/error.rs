@@ -1,0 +1,39 @@
+//! The ways that storage fails.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::types::Position;
+
+/// A file does not hold what was made durable in it.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{} is damaged at byte {position}: {problem}", path.display())]
+pub struct Damage {
+    pub path: PathBuf,
+    pub position: Position,
+    pub problem: String,
+}
+
+impl Damage {
+    pub fn new(path: &Path, position: Position, problem: impl Into<String>) -> Self {
+        Self { path: path.to_owned(), position, problem: problem.into() }
+    }
+
+    /// For a fault that has no one place in the file.
+    pub fn whole(path: &Path, problem: impl Into<String>) -> Self {
+        Self::new(path, Position(0), problem)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StorageError {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Damaged(#[from] Damage),
+    #[error(
+        "{} has format version {found}, and this weirlog reads version {known}: run the newer weirlog that wrote it",
+        path.display()
+    )]
+    Version { path: PathBuf, found: u32, known: u32 },
+}

@@ -1,0 +1,74 @@
+//! A partition's folder, with Kafka's file names and its two small text files.
+
+use std::fmt::Write;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::platform::{Platform, read_if_present};
+use crate::types::{LeaderEpoch, Offset, Position, TopicId};
+
+pub const LOG: &str = "log";
+pub const OFFSET_INDEX: &str = "index";
+pub const TIME_INDEX: &str = "timeindex";
+pub const SEGMENT_FILES: [&str; 3] = [LOG, OFFSET_INDEX, TIME_INDEX];
+
+const IDENTITY: &str = "partition.metadata";
+const IDENTITY_PREFIX: &str = "version: 0\ntopic_id: ";
+const EPOCHS: &str = "leader-epoch-checkpoint";
+
+pub struct Folder(pub PathBuf);
+
+/// The base offset and the extension in a segment file's name.
+pub fn parse_name(name: &str) -> Option<(Offset, &str)> {
+    let (digits, extension) = name.split_once('.')?;
+    let base = digits.parse().ok().filter(|base| digits.len() == 20 && *base >= 0)?;
+    Some((Offset(base), extension))
+}
+
+impl Folder {
+    pub fn file(&self, base: Offset, extension: &str) -> PathBuf {
+        self.0.join(format!("{base:020}.{extension}"))
+    }
+
+    /// Makes the folder of a new, empty log. Nothing is durable until `settle`.
+    pub async fn create<P: Platform>(&self, topic: TopicId, epoch: LeaderEpoch) -> io::Result<()> {
+        P::create_dir(&self.0).await?;
+        self.write_identity::<P>(topic).await?;
+        self.write_epochs::<P>(&[(epoch, Offset(0))]).await?;
+        self.create_segment::<P>(Offset(0)).await
+    }
+
+    /// Makes the folder and the names in it durable. It waits for the first write, so empty logs cost no sync.
+    pub async fn settle<P: Platform>(&self) -> io::Result<()> {
+        P::sync(&self.0.join(IDENTITY)).await?;
+        P::sync(&self.0).await?;
+        P::sync(self.0.parent().unwrap_or(Path::new("."))).await
+    }
+
+    pub async fn create_segment<P: Platform>(&self, base: Offset) -> io::Result<()> {
+        for extension in SEGMENT_FILES {
+            P::write(&self.file(base, extension), Position(0), Vec::new()).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn write_identity<P: Platform>(&self, topic: TopicId) -> io::Result<()> {
+        P::write(&self.0.join(IDENTITY), Position(0), format!("{IDENTITY_PREFIX}{topic}").into()).await
+    }
+
+    /// The topic id that the folder names, if it names one whole.
+    pub async fn identity<P: Platform>(&self) -> io::Result<Option<String>> {
+        let text = String::from_utf8(read_if_present::<P>(&self.0.join(IDENTITY)).await?.unwrap_or_default());
+        let id = text.ok().and_then(|text| Some(text.strip_prefix(IDENTITY_PREFIX)?.trim().to_owned()));
+        Ok(id.filter(|id| id.len() == 22))
+    }
+
+    /// A copy for Kafka's tools and for people. The checkpoint holds the table that we rely on.
+    pub async fn write_epochs<P: Platform>(&self, epochs: &[(LeaderEpoch, Offset)]) -> io::Result<()> {
+        let mut text = format!("0\n{}\n", epochs.len());
+        for (epoch, start) in epochs {
+            writeln!(text, "{epoch} {start}").expect("a string takes any text");
+        }
+        P::write(&self.0.join(EPOCHS), Position(0), text.into()).await
+    }
+}

@@ -1,0 +1,131 @@
+//! Reads back one shard's journal after a stop.
+//!
+//! A shard has one commit in flight, so only its last can be torn. An unreadable commit with a later one
+//! anywhere behind it was acknowledged, and is damage.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use uuid::Uuid;
+use zerocopy::FromBytes;
+
+use super::journal::{CommitHeader, EntryHeader, MAGIC, VERSION, commit_bytes};
+use super::{Damage, StorageError};
+use crate::platform::{BLOCK_BYTES, DirectFile, Platform, Writes};
+use crate::types::{PartitionId, Position, TopicId};
+
+/// For each partition, its runs of batches in the order that they were committed.
+pub type Entries = BTreeMap<PartitionId, Vec<Bytes>>;
+
+/// The entries of every commit of `run` after `released`.
+pub async fn scan<P: Platform>(files: &[PathBuf], run: u64, released: u64) -> Result<Entries, StorageError> {
+    let (mut used, mut headless) = (Vec::new(), Vec::new());
+    for path in files {
+        match header_at(&P::open(path, Writes::Plain).await?.read(Position(0), BLOCK_BYTES).await?) {
+            Some(header) if header.run == run => used.push((header.number.get(), path)),
+            Some(_) => {}
+            None => headless.push(path),
+        }
+    }
+    used.sort();
+    let mut scan = Scan { run, next: released + 1, entries: Entries::new() };
+    let needed = &used[used.partition_point(|(first, _)| *first <= scan.next).saturating_sub(1)..];
+    for (index, &(first, path)) in needed.iter().enumerate() {
+        let file = read_whole::<P>(path).await?;
+        let end = scan.take_commits(path, &file, first)?;
+        scan.refuse_later_commits(path, &file, end)?;
+        if needed.get(index + 1).is_some_and(|(following, _)| *following > scan.next) {
+            return Err(scan.lost(path, end));
+        }
+    }
+    for path in headless {
+        scan.refuse_later_commits(path, &read_whole::<P>(path).await?, 0)?;
+    }
+    Ok(scan.entries)
+}
+
+async fn read_whole<P: Platform>(path: &Path) -> std::io::Result<Bytes> {
+    let length = P::length(path).await?;
+    P::open(path, Writes::Plain).await?.read(Position(0), length.0 as usize).await
+}
+
+fn header_at(bytes: &[u8]) -> Option<CommitHeader> {
+    let (header, _) = CommitHeader::read_from_prefix(bytes).ok()?;
+    // The checkpoint is read first, and refuses a directory of another version by name.
+    (header.magic == MAGIC && header.version == VERSION && header.header_crc == header.checksum())
+        .then_some(header)
+}
+
+struct Scan {
+    run: u64,
+    /// The number of the first commit that has not been taken.
+    next: u64,
+    entries: Entries,
+}
+
+impl Scan {
+    fn ours_at(&self, file: &[u8], at: usize) -> Option<CommitHeader> {
+        header_at(file.get(at..)?).filter(|header| header.run == self.run)
+    }
+
+    /// Takes the commits that count up from `number`. Returns where they end.
+    fn take_commits(&mut self, path: &Path, file: &Bytes, mut number: u64) -> Result<usize, StorageError> {
+        if number > self.next {
+            return Err(self.lost(path, 0));
+        }
+        let mut at = 0;
+        while let Some(header) = self.ours_at(file, at).filter(|header| header.number == number) {
+            let (start, body_bytes) = (at + size_of::<CommitHeader>(), header.body_bytes.get() as usize);
+            if number == self.next {
+                let body = file
+                    .get(start..start + body_bytes)
+                    .filter(|body| header.body_crc == crc32c::crc32c(body));
+                let Some(body) = body else {
+                    tracing::warn!(
+                        "{} has an unfinished commit at byte {at}; it is left out",
+                        path.display()
+                    );
+                    break;
+                };
+                let taken = self.take_entries(file.slice_ref(body));
+                taken.ok_or_else(|| {
+                    Damage::new(path, Position(at as u64), "a commit's entries are malformed")
+                })?;
+                self.next += 1;
+            }
+            at += commit_bytes(body_bytes);
+            number += 1;
+        }
+        Ok(at)
+    }
+
+    fn take_entries(&mut self, body: Bytes) -> Option<()> {
+        let mut rest = &body[..];
+        while !rest.is_empty() {
+            let (header, after) = EntryHeader::ref_from_prefix(rest).ok()?;
+            let (batches, after) = after.split_at_checked(header.bytes.get() as usize)?;
+            let id =
+                PartitionId { topic: TopicId(Uuid::from_bytes(header.topic)), index: header.partition.get() };
+            self.entries.entry(id).or_default().push(body.slice_ref(batches));
+            rest = after;
+        }
+        Some(())
+    }
+
+    /// Searching forward is safe here, because a client cannot put the run id into a record.
+    fn refuse_later_commits(&self, path: &Path, file: &[u8], from: usize) -> Result<(), StorageError> {
+        let mut headers = (from..file.len()).step_by(BLOCK_BYTES).filter_map(|at| self.ours_at(file, at));
+        if headers.any(|header| header.number.get() > self.next) {
+            Err(self.lost(path, from))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn lost(&self, path: &Path, at: usize) -> StorageError {
+        let problem =
+            format!("commit {} was acknowledged and cannot be read from any journal file", self.next);
+        Damage::new(path, Position(at as u64), problem).into()
+    }
+}

@@ -1,0 +1,228 @@
+//! Recovers one log: checks its folder against its mark, reads what its segments hold past the mark, cuts
+//! a torn tail, and adds what only the journal has. Each step may be repeated after another crash.
+
+use std::cell::RefCell;
+use std::io;
+use std::path::Path;
+use std::rc::Rc;
+
+use bytes::{Buf, Bytes};
+
+use super::checkpoint::Mark;
+use super::folder::{self, Folder, LOG, SEGMENT_FILES};
+use super::layout::Layout;
+use super::recovery::set_aside;
+use super::shared::Shared;
+use super::writer::PADDING;
+use super::{Damage, Derived, Log, LogSpec, StorageError};
+use crate::platform::{DirectFile, Platform, Writes};
+use crate::record::{Batch, BatchHeader, ValidBatch, batches};
+use crate::types::{Offset, Position};
+
+const READ_BYTES: usize = 2 << 20;
+
+/// Returns the log's new mark, or `None` if it has never held a record. On damage no file has been cut.
+pub async fn recover_log<P: Platform, D: Derived>(
+    shared: &Rc<Shared<P>>,
+    spec: &LogSpec,
+    mark: Option<&Mark>,
+    journaled: &[Bytes],
+) -> Result<Option<Mark>, StorageError> {
+    let folder = Folder(shared.data_dir.join(spec.name()));
+    let (layout, derived) = match mark {
+        Some(mark) => (mark.layout.clone(), D::decode(&mark.derived)),
+        None => (Layout::new(prepare_unmarked::<P>(&folder, spec).await?), D::decode(&[])),
+    };
+    let derived = derived.ok_or_else(|| Damage::whole(&folder.0, "its producer state cannot be read"))?;
+    let names = list::<P>(&folder).await?.ok_or_else(|| Damage::whole(&folder.0, "the folder is missing"))?;
+    let mut scan = Scan { folder: &folder, layout, derived, now_ms: P::wall_ms() };
+    let file_end = scan.segments::<P>(&names).await?;
+    let Scan { layout, derived, now_ms, .. } = scan;
+    let missing = missing_batches(&folder, &layout, journaled)?;
+
+    let (active, valid_end) = (folder.file(layout.active().base, LOG), layout.active().size);
+    if file_end > valid_end {
+        cut_tail::<P>(&active, valid_end, file_end).await?;
+    }
+    remove_leftovers::<P>(&folder, &layout, &names).await?;
+    let unchanged = mark.map_or(layout.end == Offset(0), |mark| mark.layout == layout);
+    if unchanged && missing.is_empty() && layout.segments.iter().all(|segment| segment.pending_entries() == 0)
+    {
+        return Ok(mark.cloned());
+    }
+
+    let log = Log::new(shared, spec, layout, Rc::new(RefCell::new(derived)));
+    {
+        // After `kill -9` what we have read may be no further than the drive's cache.
+        let frontier = &mut log.state.borrow_mut().frontier;
+        (frontier.unsynced, frontier.settled) = (true, false);
+    }
+    let mut unindexed = log.layout().segments.clone();
+    unindexed.pop();
+    unindexed.retain(|segment| segment.pending_entries() > 0);
+    for segment in &mut unindexed {
+        log.with_writer(async |writer| writer.store_index(segment).await).await?;
+    }
+    missing.into_iter().for_each(|batch| log.enqueue(batch, now_ms));
+    Ok(Some(log.close_files().await?))
+}
+
+async fn list<P: Platform>(folder: &Folder) -> io::Result<Option<Vec<String>>> {
+    match P::list(&folder.0).await {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        listed => listed.map(Some),
+    }
+}
+
+fn segment_bases(names: &[String]) -> impl Iterator<Item = Offset> {
+    names
+        .iter()
+        .filter_map(|name| folder::parse_name(name))
+        .filter(|(_, kind)| *kind == LOG)
+        .map(|(base, _)| base)
+}
+
+/// A log without a mark may be new, with any part of its folder lost to the crash. Returns its first offset.
+async fn prepare_unmarked<P: Platform>(folder: &Folder, spec: &LogSpec) -> io::Result<Offset> {
+    let named = folder.identity::<P>().await?;
+    if named.as_ref().is_some_and(|named| *named != spec.id.topic.to_string()) {
+        set_aside::<P>(folder).await?;
+    }
+    let names = list::<P>(folder).await?.unwrap_or_default();
+    let Some(first) = segment_bases(&names).next() else {
+        return folder.create::<P>(spec.id.topic, spec.epoch).await.map(|()| Offset(0));
+    };
+    if named.is_none() {
+        folder.write_identity::<P>(spec.id.topic).await?;
+    }
+    Ok(first)
+}
+
+struct Scan<'a, D> {
+    folder: &'a Folder,
+    layout: Layout,
+    derived: D,
+    now_ms: i64,
+}
+
+impl<D: Derived> Scan<'_, D> {
+    /// Adds the valid batches past the mark to the layout. Returns the length of the last segment's file.
+    async fn segments<P: Platform>(&mut self, names: &[String]) -> Result<Position, StorageError> {
+        let first = self.layout.segments[0].base;
+        let mut bases = segment_bases(names).filter(|base| *base >= first);
+        for segment in &self.layout.segments {
+            let Some(base) = bases.next().filter(|base| *base <= segment.base) else {
+                return Err(Damage::whole(&self.folder.file(segment.base, LOG), "the file is missing").into());
+            };
+            if base < segment.base {
+                return Err(
+                    Damage::whole(&self.folder.file(base, LOG), "the file is no part of this log").into()
+                );
+            }
+        }
+        loop {
+            let path = self.folder.file(self.layout.active().base, LOG);
+            let (file_end, synced) = (P::length(&path).await?, self.layout.active().size);
+            if file_end < synced {
+                return Err(Damage::new(
+                    &path,
+                    file_end,
+                    format!("it ends there, and {synced} bytes were synced"),
+                )
+                .into());
+            }
+            self.batches::<P>(&path, file_end).await?;
+            let Some(next) = bases.next() else { return Ok(file_end) };
+            let valid_end = self.layout.active().size;
+            if valid_end != file_end || self.layout.end != next {
+                let problem =
+                    format!("its batches end at offset {}, and the next segment is {next}", self.layout.end);
+                return Err(Damage::new(&path, valid_end, problem).into());
+            }
+            self.layout.roll();
+        }
+    }
+
+    /// Stops at the first batch that is not valid, and never looks beyond: a record can hold a batch.
+    async fn batches<P: Platform>(&mut self, path: &Path, file_end: Position) -> io::Result<()> {
+        let (mut file, mut bytes) = (None, Bytes::new());
+        loop {
+            let at = self.layout.active().size;
+            let header = BatchHeader::at(&bytes).copied();
+            let needed = header.map_or(size_of::<BatchHeader>(), |header| header.size());
+            if needed > file_end - at || header.is_some_and(|header| !self.follows(&header)) {
+                return Ok(());
+            }
+            match Batch::at(&bytes) {
+                Some(batch) if !batch.checksum_holds() => return Ok(()),
+                Some(batch) => {
+                    self.layout.push(batch.header, self.now_ms);
+                    self.derived.observe(batch.header, self.now_ms);
+                    bytes.advance(needed);
+                }
+                None => {
+                    let file = match &mut file {
+                        Some(file) => file,
+                        unopened => unopened.insert(P::open(path, Writes::Plain).await?),
+                    };
+                    bytes = file.read(at, READ_BYTES.clamp(needed, file_end - at)).await?;
+                    if bytes.len() < needed {
+                        return Err(io::Error::other(format!("{} shrank while it was read", path.display())));
+                    }
+                }
+            }
+        }
+    }
+
+    fn follows(&self, header: &BatchHeader) -> bool {
+        header.is_plausible()
+            && header.first_offset() == self.layout.end
+            && Some(header.epoch()) >= self.layout.epoch_at(Offset(self.layout.end.0 - 1))
+    }
+}
+
+/// The journal's batches that the segments lack. They must go on from the segments without a gap.
+fn missing_batches(folder: &Folder, layout: &Layout, journaled: &[Bytes]) -> Result<Vec<ValidBatch>, Damage> {
+    let mut missing = Vec::new();
+    let mut end = layout.end;
+    for (run, batch) in journaled.iter().flat_map(|run| batches(run).map(move |batch| (run, batch))) {
+        let first = batch.header.first_offset();
+        if first == end {
+            end = batch.header.next_offset();
+            missing.push(ValidBatch::trusted(run.slice_ref(batch.bytes)));
+        } else if batch.header.next_offset() > end {
+            let problem = format!("offsets from {end} to {first} were acknowledged and cannot be read");
+            return Err(Damage::new(&folder.file(layout.active().base, LOG), layout.active().size, problem));
+        }
+    }
+    Ok(missing)
+}
+
+/// Cuts the file at `from`, durably. Anything there but padding is first copied to a `.torn` file.
+async fn cut_tail<P: Platform>(path: &Path, from: Position, file_end: Position) -> io::Result<()> {
+    let file = P::open(path, Writes::Plain).await?;
+    let first = file.read(from, READ_BYTES.min(file_end - from)).await?;
+    if first.len() < file_end - from || first.iter().any(|&byte| byte != PADDING) {
+        let copy = path.with_extension("torn");
+        for at in (0..file_end - from).step_by(READ_BYTES) {
+            P::write(&copy, Position(at as u64), file.read(from + at, READ_BYTES).await?.into()).await?;
+        }
+        P::sync(&copy).await?;
+        let (log, copy, bytes) = (path.display(), copy.display(), file_end - from);
+        tracing::warn!(
+            "{log} ends with an unfinished write: cut at byte {from}, and {bytes} bytes kept in {copy}"
+        );
+    }
+    file.truncate(from).await?;
+    file.sync().await
+}
+
+/// Removes segments whose deletion was cut short, and indexes of a segment that never came to be.
+async fn remove_leftovers<P: Platform>(folder: &Folder, layout: &Layout, names: &[String]) -> io::Result<()> {
+    for (base, extension) in names.iter().filter_map(|name| folder::parse_name(name)) {
+        if SEGMENT_FILES.contains(&extension) && layout.segment_at(base).base != base {
+            P::remove(&folder.file(base, extension)).await?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,38 @@
+//! Partition logs on disk. `docs/format.md` describes every file.
+//!
+//! A batch is *appended* in memory, becomes *durable* in a commit, is *written* to its segment then or
+//! later, and is finally covered by a checkpoint's *mark*, below which recovery never has to look.
+
+mod checkpoint;
+mod commit;
+mod envelope;
+mod error;
+mod folder;
+mod index;
+mod journal;
+mod journal_scan;
+mod layout;
+mod log;
+mod log_recovery;
+mod open_files;
+mod reader;
+mod recovery;
+mod retention;
+mod shared;
+mod store;
+mod tail;
+mod time_lookup;
+mod writer;
+
+#[cfg(test)]
+mod tests;
+
+pub use envelope::Envelope;
+pub use error::{Damage, StorageError};
+pub use log::{Derived, Log, LogSpec};
+pub use reader::{ReadError, ReadLimits};
+pub use recovery::{JournalStart, RecoveredLog, recover};
+pub use shared::Limits;
+pub use store::Store;
+pub use tail::Fetched;
+pub use time_lookup::Found;

@@ -1,0 +1,228 @@
+//! One shard's logs in one data directory, and the tasks that commit, checkpoint and tidy them.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use futures_lite::future::or;
+use futures_util::{StreamExt, stream};
+
+use super::checkpoint::{self, Checkpoint, Mark};
+use super::folder::Folder;
+use super::journal::Journal;
+use super::layout::Layout;
+use super::log::CHORE_INTERVAL_BYTES;
+use super::recovery::{JournalStart, set_aside};
+use super::shared::{BACKGROUND_WRITES_MAX, Shared};
+use super::{Derived, Limits, Log, LogSpec, RecoveredLog, commit};
+use crate::platform::{Budget, Platform, Priority, timeout};
+use crate::types::{Offset, PartitionId};
+
+const TICK: Duration = Duration::from_millis(250);
+/// A checkpoint syncs every changed log, so the more there are, the longer it waits.
+const CHECKPOINT_DELAY_MIN: Duration = Duration::from_millis(750);
+const CHECKPOINT_DELAY_PER_LOG: Duration = Duration::from_millis(20);
+const CHECKPOINT_DELAY_MAX: Duration = Duration::from_secs(30);
+/// About the most that recovery has to read from a shard's segments.
+const UNMARKED_BYTES_MAX: u64 = 256 << 20;
+
+pub struct Store<P: Platform> {
+    shared: Rc<Shared<P>>,
+    shard: usize,
+    journal: Journal<P>,
+    logs: RefCell<BTreeMap<PartitionId, Rc<Log<P>>>>,
+    /// The marks of the logs that have changed in this run.
+    checkpoint: Cell<Checkpoint>,
+    checkpoint_turn: Budget,
+}
+
+impl<P: Platform> Store<P> {
+    pub async fn start(data_dir: PathBuf, start: JournalStart, limits: Limits) -> io::Result<Rc<Self>> {
+        let store = Rc::new(Self {
+            journal: Journal::new(&data_dir, start.shard, start.run, start.files, &limits),
+            shared: Shared::new(data_dir, limits),
+            shard: start.shard,
+            logs: RefCell::default(),
+            checkpoint: Cell::new(Checkpoint { run: start.run, ..Checkpoint::default() }),
+            checkpoint_turn: Budget::new(1),
+        });
+        store.measure_free_space().await?;
+        store.spawn(async |store| commit::run(&store.shared, &store.journal).await);
+        store.spawn(Self::keep_checkpoints);
+        store.spawn(Self::keep_journal_files);
+        store.spawn(Self::keep_house);
+        Ok(store)
+    }
+
+    fn spawn(self: &Rc<Self>, task: impl AsyncFnOnce(&Self) -> io::Result<()> + 'static) {
+        let store = self.clone();
+        P::spawn(Priority::Foreground, async move {
+            task(&store).await.unwrap_or_else(|error| store.shared.fail(&error));
+        });
+    }
+
+    /// Opens a log as recovery left it, or else creates it. Returns it with the state derived from it.
+    pub async fn open<D: Derived>(
+        &self,
+        spec: &LogSpec,
+        recovered: Option<RecoveredLog>,
+    ) -> io::Result<(Rc<Log<P>>, Rc<RefCell<D>>)> {
+        if recovered.is_none() {
+            let folder = Folder(self.shared.data_dir.join(spec.name()));
+            let created = async {
+                set_aside::<P>(&folder).await?;
+                folder.create::<P>(spec.id.topic, spec.epoch).await
+            };
+            created.await.inspect_err(|error| self.shared.fail(error))?;
+        }
+        let RecoveredLog { mark, damage } = recovered.unwrap_or_default();
+        let Mark { mut layout, derived } =
+            mark.unwrap_or_else(|| Mark { layout: Layout::new(Offset(0)), derived: Default::default() });
+        layout.begin_epoch(spec.epoch);
+        let derived = Rc::new(RefCell::new(D::decode(&derived).expect("recovery has read this state")));
+        let log = Log::new(&self.shared, spec, layout, derived.clone());
+        damage.into_iter().for_each(|damage| log.fence(damage));
+        self.logs.borrow_mut().insert(spec.id, log.clone());
+        Ok((log, derived))
+    }
+
+    /// Whether appends should be refused until space is freed.
+    pub fn disk_is_low(&self) -> bool {
+        self.shared.disk_is_low()
+    }
+
+    /// Completes if a write or sync fails. Nothing is acknowledged after that, and the broker must stop.
+    pub async fn failure(&self) -> io::Error {
+        self.shared.failure().await
+    }
+
+    /// Leaves every log trimmed, indexed and marked, so the next start reads none. Appends must have ended.
+    pub async fn close(&self) -> io::Result<()> {
+        self.checkpoint().await?;
+        // Never given back, so that no checkpoint is half written when the process ends.
+        std::mem::forget(self.checkpoint_turn.charge(1).await);
+        let mut checkpoint = self.checkpoint.take();
+        let changed = self.select(|log| checkpoint.marks.contains_key(&log.id));
+        for (log, mark) in mark_each(changed, async |log| log.close_files().await).await? {
+            checkpoint.marks.insert(log.id, mark);
+        }
+        checkpoint.save::<P>(&checkpoint::shard_path(&self.shared.data_dir, self.shard)).await
+    }
+
+    fn select(&self, wanted: impl Fn(&Log<P>) -> bool) -> Vec<Rc<Log<P>>> {
+        self.logs.borrow().values().filter(|log| wanted(log)).cloned().collect()
+    }
+
+    /// Syncs and marks every changed log, which frees the journal and lets dead segments go.
+    pub async fn checkpoint(&self) -> io::Result<()> {
+        let _turn = self.checkpoint_turn.charge(1).await;
+        self.shared.check()?;
+        // Every commit so far belongs to a log that is dirty now or was marked before.
+        let released = self.journal.begun();
+        // A log's index entries leave the checkpoint for their files once it has been quiet for one round.
+        let logs = self.select(Log::needs_mark);
+        if logs.is_empty() {
+            return Ok(());
+        }
+        let marked = mark_each(logs, async |log| log.sync_and_mark(!log.dirty.get()).await).await?;
+
+        let mut checkpoint = self.checkpoint.take();
+        checkpoint.released = released;
+        let mut shortened = Vec::new();
+        for (log, mut mark) in marked {
+            if !mark.layout.forget_below(mark.layout.start).is_empty() {
+                shortened.push((log.clone(), mark.layout.start));
+            }
+            checkpoint.marks.insert(log.id, mark);
+        }
+        let saved = checkpoint.save::<P>(&checkpoint::shard_path(&self.shared.data_dir, self.shard)).await;
+        self.checkpoint.set(checkpoint);
+        saved.inspect_err(|error| self.shared.fail(error))?;
+        self.journal.release(released);
+        for (log, start) in shortened {
+            log.remove_segments_below(start).await?;
+        }
+        Ok(())
+    }
+
+    async fn keep_checkpoints(&self) -> io::Result<()> {
+        let shared = &self.shared;
+        let mut marked_bytes = 0;
+        let mut waiting_since: Option<Instant> = None;
+        loop {
+            let urgent = || {
+                shared.checkpoint_wanted.get()
+                    || shared.appended_bytes.get() - marked_bytes >= UNMARKED_BYTES_MAX
+            };
+            if timeout::<P, _>(TICK, shared.chores.until(urgent)).await.is_none() {
+                let changed = self.logs.borrow().values().filter(|log| log.needs_mark()).count() as u32;
+                let delay =
+                    (CHECKPOINT_DELAY_MIN + CHECKPOINT_DELAY_PER_LOG * changed).min(CHECKPOINT_DELAY_MAX);
+                if changed == 0 || P::now() - *waiting_since.get_or_insert_with(P::now) + TICK < delay {
+                    continue;
+                }
+            }
+            (marked_bytes, waiting_since) = (shared.appended_bytes.get(), None);
+            self.checkpoint().await?;
+            shared.checkpoint_wanted.set(false);
+        }
+    }
+
+    async fn keep_journal_files(&self) -> io::Result<()> {
+        loop {
+            self.shared.chores.until(|| self.journal.wants_file() && !self.disk_is_low()).await;
+            self.journal.add_file().await?;
+        }
+    }
+
+    async fn keep_house(&self) -> io::Result<()> {
+        let shared = &self.shared;
+        let mut tidied = P::now();
+        loop {
+            let due =
+                shared.appended_bytes.get().next_multiple_of(CHORE_INTERVAL_BYTES).max(CHORE_INTERVAL_BYTES);
+            or(P::sleep(TICK), shared.chores.until(|| shared.appended_bytes.get() > due)).await;
+            self.measure_free_space().await?;
+            let now = P::now();
+            if now - tidied >= 4 * TICK {
+                tidied = now;
+                shared.evict(now);
+                shared.files.close_idle(now);
+                self.logs.borrow().values().for_each(|log| log.drop_idle_read_ahead(now));
+            }
+        }
+    }
+
+    async fn measure_free_space(&self) -> io::Result<()> {
+        let was_low = self.disk_is_low();
+        self.shared.free_bytes.set(P::free_bytes(&self.shared.data_dir).await?);
+        let (path, reserve) = (self.shared.data_dir.display(), self.shared.limits.disk_reserve_bytes);
+        match (was_low, self.disk_is_low(), self.shard) {
+            (false, true, 0) => tracing::warn!(
+                "{path} has less free than weirlog.disk.reserve.bytes ({reserve}); produce is refused until space is freed"
+            ),
+            (true, false, 0) => tracing::info!("{path} has free space again; produce is accepted"),
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+impl<P: Platform> Log<P> {
+    fn needs_mark(&self) -> bool {
+        self.dirty.get() || (self.damage().is_none() && self.layout().active().pending_entries() > 0)
+    }
+}
+
+/// Marks a few logs at a time, and lets every one finish even if another fails.
+async fn mark_each<P: Platform>(
+    logs: Vec<Rc<Log<P>>>,
+    mark: impl AsyncFn(&Rc<Log<P>>) -> io::Result<Mark>,
+) -> io::Result<Vec<(Rc<Log<P>>, Mark)>> {
+    let marking = stream::iter(logs).map(async |log| mark(&log).await.map(|mark| (log, mark)));
+    let marked: Vec<_> = marking.buffer_unordered(2 * BACKGROUND_WRITES_MAX).collect().await;
+    marked.into_iter().collect()
+}

@@ -1,0 +1,174 @@
+//! The newest batches of a log, in memory. It does no I/O.
+//!
+//! Three runs follow each other without a gap: `cached` is in the segment file and may be evicted,
+//! `journaled` is durable in the journal alone, and `queued` is not durable yet.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use zerocopy::IntoBytes;
+
+use super::ReadLimits;
+use crate::record::{ValidBatch, batches};
+use crate::types::Offset;
+
+/// Whole batches of one segment, end to end, in a buffer that fetches share.
+pub struct Chunk {
+    pub first: Offset,
+    pub next: Offset,
+    pub bytes: Bytes,
+}
+
+/// The result of a read: whole batches, as slices of the buffers that they lie in.
+#[derive(Debug, Default)]
+pub struct Fetched {
+    pub slices: Vec<Bytes>,
+    pub bytes: usize,
+    /// Readable batches remain after these.
+    pub more: bool,
+}
+
+/// The oldest batches that are not in the segment file, chosen for one write.
+#[derive(Default)]
+pub struct Run {
+    journaled: usize,
+    queued: usize,
+    pub first: Offset,
+    pub next: Offset,
+    pub bytes: usize,
+}
+
+#[derive(Default)]
+pub struct Tail {
+    cached: VecDeque<Chunk>,
+    journaled: VecDeque<Chunk>,
+    queued: VecDeque<ValidBatch>,
+    journaled_bytes: usize,
+    queued_bytes: usize,
+}
+
+impl Tail {
+    pub fn enqueue(&mut self, batch: ValidBatch) {
+        self.queued_bytes += batch.header.size();
+        self.queued.push_back(batch);
+    }
+
+    pub fn journaled_bytes(&self) -> usize {
+        self.journaled_bytes
+    }
+
+    /// Everything queued, for the journal.
+    pub fn queued(&self) -> Option<Run> {
+        let (first, next) =
+            (self.queued.front()?.header.first_offset(), self.queued.back()?.header.next_offset());
+        Some(Run { journaled: 0, queued: self.queued.len(), first, next, bytes: self.queued_bytes })
+    }
+
+    /// The first offset that is not in a segment file.
+    pub fn first_unwritten(&self) -> Option<Offset> {
+        self.journaled.front().map(|chunk| chunk.first).or_else(|| self.queued().map(|run| run.first))
+    }
+
+    /// What is unwritten below `end`, until it comes to `enough_bytes`.
+    pub fn unwritten(&self, end: Offset, enough_bytes: usize) -> Run {
+        let journaled = self.journaled.iter().map(|chunk| (chunk.first, chunk.next, chunk.bytes.len()));
+        let queued = self
+            .queued
+            .iter()
+            .map(|ValidBatch { header, .. }| (header.first_offset(), header.next_offset(), header.size()));
+        let mut run = Run { first: self.first_unwritten().unwrap_or(end), ..Run::default() };
+        for (first, next, bytes) in journaled.chain(queued) {
+            if first >= end || run.bytes >= enough_bytes {
+                break;
+            }
+            *if run.journaled < self.journaled.len() { &mut run.journaled } else { &mut run.queued } += 1;
+            (run.next, run.bytes) = (next, run.bytes + bytes);
+        }
+        run
+    }
+
+    /// Fills `out`, which has the run's size. This is the one copy that a write makes.
+    pub fn copy(&self, run: &Run, mut out: &mut [u8]) {
+        let mut put = |bytes: &[u8]| out.split_off_mut(..bytes.len()).expect("room").copy_from_slice(bytes);
+        self.journaled.range(..run.journaled).for_each(|chunk| put(&chunk.bytes));
+        for batch in self.queued.range(..run.queued) {
+            put(batch.header.as_bytes());
+            put(&batch.body);
+        }
+    }
+
+    /// The run is in the journal, and `copy` is the journal's copy of it.
+    pub fn now_journaled(&mut self, run: &Run, copy: Bytes) {
+        let chunk = self.replace(run, copy);
+        self.journaled_bytes += run.bytes;
+        self.journaled.push_back(chunk);
+    }
+
+    /// The run is in its segment file, and `copy` is what was written.
+    pub fn now_written(&mut self, run: &Run, copy: Bytes) {
+        let chunk = self.replace(run, copy);
+        self.cached.push_back(chunk);
+    }
+
+    fn replace(&mut self, run: &Run, bytes: Bytes) -> Chunk {
+        assert_eq!(bytes.len(), run.bytes);
+        self.journaled_bytes -=
+            self.journaled.drain(..run.journaled).map(|chunk| chunk.bytes.len()).sum::<usize>();
+        self.queued_bytes -= self.queued.drain(..run.queued).map(|batch| batch.header.size()).sum::<usize>();
+        Chunk { first: run.first, next: run.next, bytes }
+    }
+
+    pub fn evict_oldest(&mut self) {
+        self.cached.pop_front();
+        if self.cached.is_empty() {
+            self.cached.shrink_to(4);
+            self.journaled.shrink_to(4);
+            self.queued.shrink_to(4);
+        }
+    }
+
+    /// `None` if `from` is no longer in memory.
+    pub fn read(&self, from: Offset, limits: ReadLimits) -> Option<Fetched> {
+        if from < self.cached.front().or(self.journaled.front())?.first {
+            return None;
+        }
+        let runs = [&self.cached, &self.journaled];
+        let chunks =
+            runs.into_iter().flat_map(|run| run.range(run.partition_point(|chunk| chunk.next <= from)..));
+        let mut fetched = Fetched::default();
+        for chunk in chunks {
+            let whole = from <= chunk.first && chunk.next <= limits.below;
+            if whole && fetched.bytes + chunk.bytes.len() <= limits.max_bytes {
+                fetched.push(chunk.bytes.clone());
+            } else if !fetched.push_part(chunk, from, limits) {
+                break;
+            }
+        }
+        Some(fetched)
+    }
+}
+
+impl Fetched {
+    pub(super) fn push(&mut self, slice: Bytes) {
+        if !slice.is_empty() {
+            self.bytes += slice.len();
+            self.slices.push(slice);
+        }
+    }
+
+    /// Adds the batches of `chunk` that are wanted and fit. Returns whether they reached its end.
+    fn push_part(&mut self, chunk: &Chunk, from: Offset, limits: ReadLimits) -> bool {
+        let (mut start, mut end) = (0, 0);
+        for batch in batches(&chunk.bytes).take_while(|batch| batch.header.first_offset() < limits.below) {
+            if batch.header.next_offset() <= from {
+                start += batch.bytes.len();
+            } else if !limits.admit(self.bytes + end - start, batch.bytes.len()) {
+                self.more = true;
+                break;
+            }
+            end += batch.bytes.len();
+        }
+        self.push(chunk.bytes.slice(start..end));
+        end == chunk.bytes.len()
+    }
+}

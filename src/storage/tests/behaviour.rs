@@ -1,0 +1,169 @@
+//! What storage does when nothing goes wrong.
+
+use std::cell::Cell;
+
+use super::*;
+
+fn count_steps() -> Rc<Cell<usize>> {
+    let steps = Rc::new(Cell::new(0));
+    let counted = steps.clone();
+    Sim::observe(move |_| counted.set(counted.get() + 1));
+    steps
+}
+
+#[test]
+fn small_appends_to_many_partitions_share_one_write_and_reach_their_segments_later() {
+    let disk = Setup { partitions: 20, ..Setup::default() }.on_new_disk(async |running| {
+        produce(&running.logs[0], 1, 10).await;
+        Sim::sleep(SETTLE).await;
+        let steps = count_steps();
+        for log in &running.logs {
+            log.append(batch_at(START_MS, &[b"needle".to_vec()]), LeaderEpoch(0), START_MS);
+        }
+        until_durable(&running.logs[19]).await;
+        assert_eq!(steps.get(), 1);
+        Sim::sleep(Duration::from_secs(2)).await;
+    });
+    let file = disk.file("/t-19/00000000000000000000.log").unwrap();
+    let batch = batches(file).next().unwrap().bytes;
+    assert!(batch.ends_with(b"needle\0") && file[batch.len()..].iter().all(|&byte| byte == 0x7F));
+}
+
+#[test]
+fn a_large_append_is_written_once() {
+    let disk = Setup::default().on_new_disk(async |running| produce(&running.logs[0], 1, 5000).await);
+    assert_eq!(batches(disk.file(&segment(0, "log")).unwrap()).count(), 1);
+    assert!(disk.file("/journal/shard-0-0.journal").unwrap().iter().all(|&byte| byte == 0));
+}
+
+#[test]
+fn a_clean_stop_trims_every_file_and_the_next_start_reads_no_segment() {
+    let disk = Setup::default().on_new_disk(async |running| {
+        produce(&running.logs[0], 100, 1000).await;
+        running.stores[0].close().await.unwrap();
+    });
+    for base in [0, 56] {
+        let file = disk.file(&segment(base, "log")).unwrap();
+        assert_eq!(batches(file).map(|batch| batch.bytes.len()).sum::<usize>(), file.len());
+        assert_eq!(disk.file(&segment(base, "index")).unwrap().len(), 8);
+        assert_eq!(disk.file(&segment(base, "timeindex")).unwrap().len(), 24);
+    }
+    let mut unreadable = disk;
+    unreadable.tamper(&segment(56, "log"), |file| file.fill(0));
+    Setup::default()
+        .restart(unreadable, async |running| assert_eq!(running.unwrap().logs[0].end(), Offset(100)));
+}
+
+#[test]
+fn every_offset_and_time_is_found_in_memory_and_on_disk() {
+    Setup::default().on_new_disk(async |running| {
+        let log = &running.logs[0];
+        let mut random = fastrand::Rng::with_seed(3);
+        let mut times = Vec::new();
+        for round in 0..120 {
+            let (time, count) =
+                (START_MS + 10 * round + random.i64(..100_000).rem_euclid(200), random.usize(1..4));
+            let values: Vec<_> =
+                (0..count).map(|n| vec![(times.len() + n) as u8; random.usize(1..1500)]).collect();
+            times.extend((time..).take(count));
+            log.append(batch_at(time, &values), LeaderEpoch(0), START_MS);
+            until_durable(log).await;
+        }
+        for from in 0..times.len() {
+            let values = values_from(log, Offset(from as i64), random.usize(..100_000)).await.unwrap();
+            assert!((from..).zip(values).all(|(offset, value)| value[0] == offset as u8));
+        }
+        for target in (START_MS..START_MS + 1500).step_by(7) {
+            let found = log.find_by_time(target, log.durable(), &Default::default()).await.unwrap();
+            assert_eq!(
+                found.map(|found| found.offset.0 as usize),
+                times.iter().position(|time| *time >= target)
+            );
+        }
+    });
+}
+
+#[test]
+fn reads_keep_to_their_limits_and_never_pass_the_bound() {
+    Setup::default().on_new_disk(async |running| {
+        let log = &running.logs[0];
+        produce(log, 5, 100).await;
+        let size = batch_at(0, &[vec![0; 100]]).header.size();
+        for _cached_then_cold in 0..2 {
+            for (below, max_bytes, at_least_one, batches, more) in [
+                (5, 1, true, 1, true),
+                (5, 1, false, 0, true),
+                (5, 3 * size - 1, false, 2, true),
+                (3, 1 << 20, true, 2, false),
+            ] {
+                let read = log
+                    .read(Offset(1), ReadLimits { below: Offset(below), max_bytes, at_least_one })
+                    .await
+                    .unwrap();
+                assert_eq!((read.bytes, read.more), (batches * size, more));
+            }
+            Sim::sleep(Duration::from_secs(60)).await;
+            assert_eq!(
+                (log.shared.cache.used(), log.shared.cold_reads.used(), log.shared.unwritten.used()),
+                (0, 0, 0)
+            );
+        }
+    });
+}
+
+#[test]
+fn memory_stays_within_its_budgets_and_a_cold_reader_leaves_the_cache_alone() {
+    Setup::default().on_new_disk(async |running| {
+        let log = &running.logs[0];
+        for _ in 0..200 {
+            produce(log, 1, 2000).await;
+            assert!(log.shared.unwritten.used() <= 64 << 10);
+        }
+        Sim::sleep(SETTLE).await;
+        produce(log, 1, 5000).await;
+        Sim::sleep(SETTLE).await;
+        assert!(log.shared.cache.used() <= 32 << 10);
+        assert_whole(log, 201).await;
+        let steps = count_steps();
+        assert_eq!((values_from(log, Offset(200), 1).await.unwrap().len(), steps.get()), (1, 0));
+    });
+}
+
+#[test]
+fn retention_deletes_whole_segments_by_size_and_by_time() {
+    let mut setup = Setup::default();
+    (setup.config.retention_bytes, setup.config.retention_ms) = (Some(60_000), Some(100_000));
+    let disk = setup.on_new_disk(async |running| {
+        let log = &running.logs[0];
+        produce(log, 30, 5000).await;
+        log.expire(Offset(10), START_MS);
+        assert_eq!(log.start(), Offset(0));
+        log.expire(log.durable(), START_MS);
+        assert_eq!(log.start(), Offset(11));
+        log.expire(log.durable(), START_MS + 200_000);
+        assert_eq!(log.start(), Offset(30));
+        Sim::sleep(SETTLE).await;
+        let names = Sim::list(Path::new("/t-0")).await.unwrap();
+        assert_eq!(
+            names.iter().filter(|name| name.ends_with(".log")).collect::<Vec<_>>(),
+            ["00000000000000000030.log"]
+        );
+        produce(log, 1, 10).await;
+    });
+    setup.restart(disk, async |running| {
+        let log = &running.unwrap().logs[0];
+        assert_eq!(log.start(), Offset(30));
+        assert_whole(log, 31).await;
+    });
+}
+
+#[test]
+fn a_nearly_full_disk_is_noticed_and_so_is_freed_space() {
+    Setup::default().on_new_disk(async |running| {
+        for (free, low) in [(999, true), (1000, false)] {
+            Sim::set_faults(Faults { free_bytes: Some(free), ..Faults::default() });
+            Sim::sleep(Duration::from_secs(1)).await;
+            assert_eq!(running.stores[0].disk_is_low(), low);
+        }
+    });
+}

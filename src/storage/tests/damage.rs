@@ -1,0 +1,135 @@
+//! A torn tail is cut and kept aside. Any other damage is named, and never cut or served.
+
+use super::*;
+
+const JOURNAL: &str = "/journal/shard-0-0.journal";
+/// Each batch is this large, and goes straight to its segment.
+const VALUE_BYTES: usize = 5000;
+
+fn two_partitions() -> Setup {
+    Setup { partitions: 2, ..Setup::default() }
+}
+
+/// Thirty batches in three segments, all marked.
+fn settled_disk() -> Disk {
+    two_partitions().on_new_disk(async |running| {
+        produce(&running.logs[0], 30, VALUE_BYTES).await;
+        produce(&running.logs[1], 3, 10).await;
+        Sim::sleep(SETTLE).await;
+    })
+}
+
+#[test]
+fn a_flipped_bit_in_any_part_of_a_batch_fences_only_its_partition() {
+    let disk = settled_disk();
+    let size = batch_at(0, &[vec![0; VALUE_BYTES]]).header.size();
+    // The offset, length, epoch and magic, which the checksum leaves out, then the checksum and a record.
+    for field in [7, 9, 11, 15, 16, 18, 1000] {
+        let mut disk = disk.clone();
+        disk.tamper(&segment(0, "log"), |file| file[2 * size + field] ^= 1);
+        two_partitions().restart(disk, async move |running| {
+            let logs = running.unwrap().logs;
+            assert_eq!(values_from(&logs[0], Offset(0), 1 << 20).await, Err(ReadError::Unreadable));
+            let damage = logs[0].damage().unwrap();
+            assert_eq!(
+                (damage.path.to_str().unwrap(), damage.position.0),
+                (&*segment(0, "log"), 2 * size as u64)
+            );
+            assert_whole(&logs[1], 3).await;
+        });
+    }
+}
+
+#[test]
+fn a_shortened_or_missing_segment_is_named_at_the_start_and_restoring_it_heals() {
+    let whole = settled_disk();
+    let last = segment(22, "log");
+    let mut short = whole.clone();
+    short.tamper(&last, |file| file.truncate(6000));
+    let (_, missing) =
+        Sim::run(1, whole.clone(), async { Sim::remove(Path::new(&segment(11, "log"))).await });
+    for (disk, named) in [(missing, segment(11, "log")), (short.clone(), last.clone())] {
+        let after = two_partitions().restart(disk.clone(), async move |running| {
+            let logs = running.unwrap().logs;
+            assert_eq!(logs[0].damage().unwrap().path, Path::new(&named));
+            assert_whole(&logs[1], 3).await;
+        });
+        assert_eq!(after.file(&last), disk.file(&last));
+        short = after;
+    }
+    short.tamper(&last, |file| *file = whole.file(&last).unwrap().to_vec());
+    two_partitions().restart(short, async |running| assert_whole(&running.unwrap().logs[0], 30).await);
+}
+
+#[test]
+fn journal_entries_that_a_damaged_log_cannot_take_wait_for_it() {
+    let setup = Setup::default();
+    let whole = setup.on_new_disk(async |running| {
+        produce(&running.logs[0], 2, VALUE_BYTES).await;
+        produce(&running.logs[0], 2, 10).await;
+    });
+    let mut disk = whole.clone();
+    disk.tamper(&segment(0, "log"), |file| file[100] ^= 1);
+    for _ in 0..2 {
+        disk = setup.restart(disk, async |running| {
+            assert!(
+                running.unwrap().logs[0].damage().unwrap().problem.contains("from 0 to 2 were acknowledged")
+            );
+        });
+    }
+    disk.tamper(&segment(0, "log"), |file| file[100] ^= 1);
+    setup.restart(disk, async |running| assert_whole(&running.unwrap().logs[0], 4).await);
+}
+
+#[test]
+fn a_torn_tail_is_cut_and_kept_aside() {
+    let mut disk = settled_disk();
+    let mut valid_bytes = 0;
+    disk.tamper(&segment(22, "log"), |file| {
+        valid_bytes = batches(file).map(|batch| batch.bytes.len()).sum();
+        file.truncate(valid_bytes);
+        file.extend(b"half a batch");
+    });
+    let disk =
+        two_partitions().restart(disk, async |running| assert_whole(&running.unwrap().logs[0], 30).await);
+    assert_eq!(disk.file(&segment(22, "log")).unwrap().len(), valid_bytes);
+    assert_eq!(disk.file(&segment(22, "torn")).unwrap(), b"half a batch");
+}
+
+#[test]
+fn damage_to_an_acknowledged_commit_or_a_checkpoint_stops_the_start() {
+    let disk = Setup::default().on_new_disk(async |running| produce(&running.logs[0], 3, 10).await);
+    for (path, at) in [(JOURNAL, 3), (JOURNAL, 100), (JOURNAL, 4096 + 20), ("/journal/start.checkpoint", 14)]
+    {
+        let mut disk = disk.clone();
+        disk.tamper(path, |file| file[at] ^= 1);
+        Setup::default().restart(disk, async move |running| {
+            let refusal = running.err().unwrap().to_string();
+            assert!(refusal.starts_with(&format!("{path} is damaged at byte")), "{refusal}");
+        });
+    }
+}
+
+#[test]
+fn a_newer_format_is_refused_by_name() {
+    let mut disk = settled_disk();
+    disk.tamper("/journal/start.checkpoint", |file| {
+        *file = Envelope { magic: b"WEIRCKPT", version: 2 }.wrap(b"")
+    });
+    two_partitions().restart(disk, async |running| {
+        assert!(running.err().unwrap().to_string().contains("start.checkpoint has format version 2"));
+    });
+}
+
+#[test]
+fn a_damaged_index_costs_time_but_gives_no_wrong_answer() {
+    let mut disk = settled_disk();
+    disk.tamper(&segment(0, "index"), |file| file[3] = 1);
+    disk.tamper(&segment(0, "timeindex"), |file| file[..8].fill(0));
+    two_partitions().restart(disk, async |running| {
+        let log = &running.unwrap().logs[0];
+        assert_eq!(values_from(log, Offset(2), 1).await.unwrap()[0][0], 2);
+        let found = log.find_by_time(START_MS + 20, log.durable(), &Default::default()).await;
+        assert_eq!(found.unwrap().unwrap().offset, Offset(2));
+    });
+}

@@ -1,0 +1,172 @@
+//! Storage on the simulated disk, with limits so small that every path is taken within a few batches.
+
+mod behaviour;
+mod crashes;
+mod damage;
+
+use std::cell::RefCell;
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{Buf, Bytes, BytesMut};
+use uuid::Uuid;
+
+use super::*;
+use crate::config::TopicConfig;
+use crate::platform::Platform;
+use crate::platform::sim::{Disk, Faults, START_MS, Sim};
+use crate::record::{BatchBuilder, BatchHeader, Codec, Records, ValidBatch, batches};
+use crate::types::{LeaderEpoch, Offset, PartitionId, TopicId};
+
+/// Long enough for every background job to finish.
+const SETTLE: Duration = Duration::from_secs(5);
+
+/// Counts records, so it equals the log's end exactly if every batch is observed once.
+struct Counter(i64);
+
+impl Derived for Counter {
+    fn observe(&mut self, header: &BatchHeader, _: i64) {
+        self.0 += i64::from(header.record_count.get());
+    }
+
+    fn encode(&self) -> Bytes {
+        self.0.to_be_bytes().to_vec().into()
+    }
+
+    fn decode(mut bytes: &[u8]) -> Option<Self> {
+        Some(Self(bytes.try_get_i64().unwrap_or(0)))
+    }
+}
+
+#[derive(Clone)]
+struct Setup {
+    shards: usize,
+    partitions: usize,
+    epoch: i32,
+    config: TopicConfig,
+    limits: Limits,
+}
+
+impl Default for Setup {
+    fn default() -> Self {
+        Self {
+            shards: 1,
+            partitions: 1,
+            epoch: 0,
+            config: TopicConfig { segment_bytes: 60_000, ..TopicConfig::default() },
+            limits: Limits {
+                journal_file_bytes: 16 << 10,
+                journal_files: 4,
+                journal_threshold_bytes: 3000,
+                unwritten_bytes: 64 << 10,
+                cache_bytes: 32 << 10,
+                cold_read_bytes: 512 << 10,
+                open_files: 2,
+                disk_reserve_bytes: 1000,
+            },
+        }
+    }
+}
+
+struct Running {
+    stores: Vec<Rc<Store<Sim>>>,
+    logs: Vec<Rc<Log<Sim>>>,
+    counters: Vec<Rc<RefCell<Counter>>>,
+}
+
+impl Setup {
+    /// Recovers and opens the partitions of topic `t`. With `create` they are new instead.
+    async fn try_start(&self, create: bool) -> Result<Running, StorageError> {
+        let spec = |index| LogSpec {
+            id: PartitionId { topic: TopicId(Uuid::from_u128(7)), index: index as i32 },
+            topic: "t".into(),
+            epoch: LeaderEpoch(self.epoch),
+            config: Arc::new(self.config.clone()),
+        };
+        let specs: Vec<_> = (0..self.partitions).map(spec).collect();
+        let known = if create { &[] } else { &specs[..] };
+        let mut recovered = recover::<Sim, Counter>(Path::new("/"), known, self.shards, &self.limits).await?;
+        let mut running = Running { stores: Vec::new(), logs: Vec::new(), counters: Vec::new() };
+        for journal in recovered.journals {
+            running.stores.push(Store::start("/".into(), journal, self.limits.clone()).await?);
+        }
+        for (spec, store) in specs.iter().zip(running.stores.iter().cycle()) {
+            let (log, counter) = store.open(spec, recovered.logs.remove(&spec.id)).await?;
+            running.logs.push(log);
+            running.counters.push(counter);
+        }
+        Ok(running)
+    }
+
+    /// Runs `test` on new partitions, once the journal is ready. The disk is returned as after `kill -9`.
+    fn on_new_disk(&self, test: impl AsyncFnOnce(Running) + 'static) -> Disk {
+        let setup = self.clone();
+        let (_, disk) = Sim::run(1, Disk::default(), async move {
+            let running = setup.try_start(true).await.unwrap();
+            Sim::sleep(SETTLE).await;
+            test(running).await;
+        });
+        disk.after_kill(&mut fastrand::Rng::with_seed(1))
+    }
+
+    fn restart(&self, disk: Disk, test: impl AsyncFnOnce(Result<Running, StorageError>) + 'static) -> Disk {
+        let setup = self.clone();
+        Sim::run(2, disk, async move { test(setup.try_start(false).await).await }).1
+    }
+}
+
+fn batch_at(timestamp: i64, values: &[Vec<u8>]) -> ValidBatch {
+    let mut bytes = BytesMut::new();
+    let mut builder = BatchBuilder::new(&mut bytes);
+    (timestamp..).zip(values).for_each(|(time, value)| builder.record(time, None, Some(&[value])));
+    builder.finish(Codec::None);
+    ValidBatch::trusted(bytes.freeze())
+}
+
+async fn until_durable(log: &Log<Sim>) {
+    let end = log.end();
+    log.progress().until(|| log.durable() >= end).await;
+}
+
+/// Appends `count` batches of one record each, and waits for each in turn. Record `n` is filled with `n`.
+async fn produce(log: &Rc<Log<Sim>>, count: usize, value_bytes: usize) {
+    for _ in 0..count {
+        let value = vec![log.end().0 as u8; value_bytes];
+        log.append(batch_at(START_MS + 10 * log.end().0, &[value]), LeaderEpoch(0), Sim::wall_ms());
+        until_durable(log).await;
+    }
+}
+
+/// The value of every durable record from `from` on, checking that offsets have no gap.
+async fn values_from(log: &Rc<Log<Sim>>, from: Offset, max_bytes: usize) -> Result<Vec<Vec<u8>>, ReadError> {
+    let mut values = Vec::new();
+    let (below, mut next) = (log.durable(), from);
+    while next < below {
+        for slice in log.read(next, ReadLimits { below, max_bytes, at_least_one: true }).await?.slices {
+            for batch in batches(&slice) {
+                assert!(batch.checksum_holds() && batch.header.first_offset() <= next);
+                let records = Records::new(batch.body()).map(Result::unwrap);
+                let wanted = records.filter(|record| record.offset(batch.header) >= next);
+                values.extend(wanted.map(|record| record.value.unwrap().to_vec()));
+                next = batch.header.next_offset();
+            }
+        }
+    }
+    assert_eq!(values.len() as i64, below - from);
+    Ok(values)
+}
+
+/// Asserts that the log holds what `produce` wrote, up to `end`.
+async fn assert_whole(log: &Rc<Log<Sim>>, end: i64) {
+    assert_eq!((log.damage().map(Damage::to_string), log.durable()), (None, Offset(end)));
+    let values = values_from(log, log.start(), 10_000).await.unwrap();
+    assert!(
+        (log.start().0..).zip(values).all(|(offset, value)| value.iter().all(|&byte| byte == offset as u8))
+    );
+}
+
+fn segment(base: i64, extension: &str) -> String {
+    format!("/t-0/{base:020}.{extension}")
+}
