@@ -80,5 +80,7 @@ fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
             signal_hook::low_level::exit(128 + signal);
         }
     })?;
-    Ok(async { drop(stopped.await) })
+    Ok(async {
+ stopped.await.ok();
+ })
 }

@@ -52,11 +52,8 @@ pub async fn recover_log<P: Platform, D: Derived>(
     }
 
     let log = Log::new(shared, spec, layout, Rc::new(RefCell::new(derived)));
-    {
-        // After `kill -9` what we have read may be no further than the drive's cache.
-        let frontier = &mut log.state.borrow_mut().frontier;
-        (frontier.unsynced, frontier.settled) = (true, false);
-    }
+    // After `kill -9`, the names of the segments that we have just read may not be durable.
+    log.state.borrow_mut().frontier.settled = false;
     let mut unindexed = log.layout().segments.clone();
     unindexed.pop();
     unindexed.retain(|segment| segment.pending_entries() > 0);

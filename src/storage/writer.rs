@@ -32,7 +32,7 @@ pub struct Frontier {
     reserved: Position,
     /// The file may be longer than `position`.
     padded: bool,
-    pub unsynced: bool,
+    unsynced: bool,
     /// The folder and its names are durable.
     pub settled: bool,
     /// The latest epoch in the folder's copy of the epoch table.
@@ -41,7 +41,9 @@ pub struct Frontier {
 
 impl Frontier {
     pub fn at_end_of(layout: &Layout) -> Self {
-        Self { settled: layout.end > Offset(0), ..Self::at(layout.active().base, layout.active().size) }
+        // After `kill -9`, what we see of the file, its length included, may not be durable.
+        let (unsynced, settled) = (true, layout.end > Offset(0));
+        Self { unsynced, settled, ..Self::at(layout.active().base, layout.active().size) }
     }
 
     fn at(segment: Offset, position: Position) -> Self {

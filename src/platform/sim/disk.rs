@@ -207,7 +207,8 @@ impl Disk {
         node.unsynced[index].in_flight = false;
         node.visible.apply(&node.unsynced[index].change);
         if durable {
-            node.durable.apply(&node.unsynced.remove(index).change);
+            // It flushes the drive's cache, so no older write to the file can land on top of it.
+            self.make_durable(inode, &self.completed(inode));
         }
     }
 
