@@ -81,6 +81,6 @@ fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
         }
     })?;
     Ok(async {
- stopped.await.ok();
- })
+        stopped.await.ok();
+    })
 }

@@ -110,3 +110,21 @@ fn a_gathered_write_waits_for_room_and_a_port_is_never_shared() {
     let (sent, received) = executor.unwrap().join();
     assert_eq!(sent, received);
 }
+
+#[test]
+fn a_busy_task_that_shares_its_core_lets_in_wakes_from_other_threads() {
+    let (wake, woken) = futures_channel::oneshot::channel();
+    let executor = uring::start("busy", None, async || {
+        let done = std::rc::Rc::new(std::cell::Cell::new(false));
+        let seen = done.clone();
+        Uring::spawn(Priority::Foreground, async move { seen.set(woken.await.is_ok()) });
+        Uring::sleep(Duration::from_millis(1)).await;
+        std::thread::spawn(move || wake.send(()));
+        let start = Instant::now();
+        while !done.get() && start.elapsed() < Duration::from_secs(20) {
+            Uring::share_core().await;
+        }
+        done.get()
+    });
+    assert!(executor.unwrap().join());
+}

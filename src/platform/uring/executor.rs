@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::io;
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use glommio::{Latency, LocalExecutorBuilder, Placement, Shares, TaskQueueHandle};
 
@@ -14,11 +14,20 @@ use crate::platform::Priority;
 /// How long a busy executor may go without looking at completions and at wakes from other threads.
 const TURN: Duration = Duration::from_micros(500);
 
+/// glommio's own preemption timer, set so that it never fires. If it fires before the first task of a round
+/// has run, as it does when the thread loses its CPU just then, glommio goes to sleep with tasks ready.
+/// `share_core` does its job instead.
+const NEVER: Duration = Duration::from_secs(3600);
+
+/// Any other late timer could have the same effect, so no executor sleeps for longer than this.
+const SLEEP_MAX: Duration = Duration::from_secs(1);
+
 /// glommio's smallest registered pool. Our buffers cross threads, so they cannot come from it.
 const REGISTERED_BYTES: usize = 64 << 10;
 
 thread_local! {
     static QUEUES: Cell<Option<[TaskQueueHandle; 3]>> = const { Cell::new(None) };
+    static TURN_END: Cell<Instant> = Cell::new(Instant::now());
 }
 
 /// A running executor.
@@ -45,7 +54,7 @@ pub fn start<T: Send + 'static>(
         let pinned = cpu.map_or(Ok(()), host::pin_thread);
         let made = pinned.and_then(|()| {
             let builder = LocalExecutorBuilder::new(Placement::Unbound);
-            let made = builder.io_memory(REGISTERED_BYTES).preempt_timer(TURN).make();
+            let made = builder.io_memory(REGISTERED_BYTES).preempt_timer(NEVER).make();
             made.map_err(|error| host::explain_ring_failure(&error.to_string()))
         });
         let executor = match made {
@@ -56,6 +65,11 @@ pub fn start<T: Send + 'static>(
         Some(executor.run(async {
             create_queues();
             spawn(Priority::Foreground, lent::take_back());
+            spawn(Priority::Foreground, async {
+                loop {
+                    glommio::timer::sleep(SLEEP_MAX).await;
+                }
+            });
             main().await
         }))
     })?;
@@ -73,4 +87,16 @@ fn create_queues() {
 pub(super) fn spawn(priority: Priority, task: impl Future<Output = ()> + 'static) {
     let queue = QUEUES.get().expect("tasks are spawned from an executor")[priority as usize];
     glommio::spawn_local_into(task, queue).expect("task queues are never removed").detach();
+}
+
+/// Once the turn is over, every task that comes here waits for a timer. With no task ready the executor
+/// submits its I/O and collects completions, and then the timers start the next turn.
+pub(super) async fn share_core() {
+    let turn_end = TURN_END.get();
+    if Instant::now() > turn_end {
+        glommio::timer::sleep(Duration::from_micros(1)).await;
+        if TURN_END.get() == turn_end {
+            TURN_END.set(Instant::now() + TURN);
+        }
+    }
 }

@@ -69,7 +69,7 @@ impl Platform for Uring {
     }
 
     async fn share_core() {
-        glommio::yield_if_needed().await;
+        executor::share_core().await;
     }
 
     fn buffer(bytes: usize) -> Self::Buffer {
