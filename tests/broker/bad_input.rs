@@ -1,0 +1,110 @@
+//! After each of these the log is unchanged and another client is still served.
+
+use std::io::Write;
+
+use crate::harness::{Broker, eventually};
+use crate::wire::*;
+
+fn broker_with_one_record(overrides: &[&str]) -> (Broker, Client) {
+    let broker = Broker::with(overrides);
+    let mut bystander = broker.client();
+    bystander.create("t", 1, &[]);
+    bystander.produce("t", 0, batch(&[b"first"]));
+    (broker, bystander)
+}
+
+#[test]
+fn a_frame_that_is_no_request_closes_its_connection_alone() {
+    let (broker, mut bystander) = broker_with_one_record(&[]);
+    let frames: [&[u8]; 5] = [
+        b"GET / HTTP/1.1\r\n\r\n",
+        b"\x16\x03\x01\x02\x00\x01",
+        b"\xff\xff\xff\xff",
+        b"\0\0\0\0",
+        b"\0\0\0\x02\0\x03",
+    ];
+    for frame in frames {
+        let mut client = broker.client();
+        client.stream.write_all(frame).unwrap();
+        assert!(client.is_closed(), "{frame:?}");
+    }
+    let huge = i32::MAX.to_be_bytes();
+    let requests: [(i16, i16, i16, &[u8]); 6] = [
+        (3, 1, 1, &huge),
+        (3, 12, 2, &[0xff, 0xff, 0xff, 0xff, 0x07]),
+        (3, 1, 1, &[0, 0, 0, 1, 0, 2, 0xff, 0xfe]),
+        (3, 14, 2, &[0; 4]),
+        (1, 3, 1, &[0; 40]),
+        (999, 0, 1, &[]),
+    ];
+    for (key, version, header_version, body) in requests {
+        let mut client = broker.client();
+        client.send_raw(key, version, header_version, body);
+        assert!(client.is_closed(), "request {key} v{version}");
+    }
+    broker.wait_for_log("malformed Metadata request");
+    assert_eq!(values(&bystander.read("t", 0, 0)), [b"first"]);
+}
+
+#[test]
+fn a_bad_checksum_and_an_oversized_batch_get_kafkas_codes_and_spare_their_neighbours() {
+    let (broker, mut bystander) = broker_with_one_record(&[]);
+    bystander.create("three", 3, &[]);
+    let mut corrupt = batch(&[b"value"]).to_vec();
+    *corrupt.last_mut().unwrap() ^= 1;
+    let request = produce_request(
+        "three",
+        vec![(0, corrupt.into()), (1, batch(&[&[0; 1 << 20]])), (2, batch(&[b"fine"]))],
+    );
+    let answers = broker.client().call(9, &request).responses.remove(0).partition_responses;
+    assert!(answers.iter().map(|answer| (answer.error_code, answer.base_offset)).eq([
+        (2, -1),
+        (10, -1),
+        (0, 0)
+    ]));
+    assert_eq!([0, 1, 2].map(|partition| bystander.offset("three", partition, -1).1), [0, 0, 1]);
+}
+
+#[test]
+fn senders_that_announce_huge_frames_and_stall_hold_no_memory_and_block_nobody() {
+    let (broker, mut bystander) = broker_with_one_record(&[]);
+    let stall = |_| {
+        let mut client = broker.client();
+        client.stream.write_all(&[&(90_i32 << 20).to_be_bytes()[..], &[0; 5000]].concat()).unwrap();
+        client
+    };
+    let _stalled: Vec<_> = (0..200).map(stall).collect();
+    assert_eq!(bystander.produce("t", 0, batch(&[&[1; 500_000]])), (0, 1));
+    assert!(broker.resident_bytes() < 150 << 20);
+}
+
+#[test]
+fn readers_that_stop_reading_do_not_stop_producers() {
+    let (broker, mut bystander) = broker_with_one_record(&["weirlog.memory.bytes=16MiB"]);
+    let mut stopped = Vec::new();
+    for round in 0..20 {
+        for _ in 0..10 {
+            assert_eq!(bystander.produce("t", 0, batch(&[&[round; 100_000]])).0, 0);
+        }
+        let mut reader = broker.client();
+        (0..20).for_each(|_| drop(reader.send(12, &fetch_request("t", &[(0, 1 + 10 * i64::from(round))]))));
+        stopped.push(reader);
+    }
+    drop(stopped);
+    assert_eq!(bystander.read("t", 0, 0).len(), 201);
+}
+
+#[test]
+fn connections_beyond_the_limit_are_refused_and_an_abandoned_long_poll_frees_its_place() {
+    let (broker, _bystander) = broker_with_one_record(&["max.connections=2"]);
+    let mut poller = broker.client();
+    poller.offset("t", 0, -1);
+    poller.send(12, &fetch_request("t", &[(0, 1)]).with_max_wait_ms(300_000));
+    assert!(broker.client().is_closed());
+    drop(poller);
+    eventually("a new client is served", || {
+        let mut client = broker.client();
+        client.send(12, &metadata_request(&[]));
+        (!client.is_closed()).then_some(())
+    });
+}

@@ -1,0 +1,128 @@
+//! A start that cannot work ends with a short message that names the fix.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+use crate::harness::{Broker, scratch, weirlog};
+
+fn serve_in(mut command: Command, dir: &Path) -> Command {
+    command.args(["serve", "--listen", "127.0.0.1:0", "--data-dir"]).arg(dir);
+    command
+}
+
+#[track_caller]
+fn assert_refused(command: &mut Command, words: &[&str]) {
+    let output = command.output().unwrap();
+    let said = String::from_utf8(output.stderr).unwrap();
+    let message = said.lines().last().unwrap_or_default();
+    assert_eq!(output.status.code(), Some(1), "{said}");
+    assert!(message.starts_with("error: ") && words.iter().all(|word| message.contains(word)), "{said}");
+}
+
+#[test]
+fn it_says_where_it_serves_and_holds_little_memory_when_idle() {
+    let broker = Broker::start();
+    broker.wait_for_log(&format!(
+        "ready on {}, 2 shards, data in {}, direct I/O on",
+        broker.address,
+        broker.dir.path().display()
+    ));
+    assert!(broker.resident_bytes() < 50 << 20, "{} bytes", broker.resident_bytes());
+}
+
+#[test]
+fn a_port_or_a_directory_in_use_is_refused() {
+    let (broker, other) = (Broker::start(), scratch());
+    let mut same_port = weirlog();
+    same_port.args(["serve", "--listen", &broker.address, "--data-dir"]).arg(other.path());
+    assert_refused(&mut same_port, &["cannot listen on", &broker.address, "--listen"]);
+    let pid = format!("(pid {})", broker.process.id());
+    assert_refused(&mut serve_in(weirlog(), broker.dir.path()), &["cannot lock", &pid, "--data-dir"]);
+}
+
+#[test]
+fn kafkas_directory_is_refused_and_left_untouched() {
+    let dir = scratch();
+    fs::write(dir.path().join("meta.properties"), "version=1\n").unwrap();
+    assert_refused(&mut serve_in(weirlog(), dir.path()), &["belongs to Apache Kafka", "--data-dir"]);
+    assert_eq!(dir.path().read_dir().unwrap().count(), 1);
+}
+
+#[test]
+fn an_unwritable_directory_is_refused() {
+    let dir = scratch();
+    fs::write(dir.path().join("file"), "").unwrap();
+    assert_refused(&mut serve_in(weirlog(), &dir.path().join("file")), &["cannot write to", "--data-dir"]);
+    fs::set_permissions(dir.path(), fs::Permissions::from_mode(0o555)).unwrap();
+    // Root ignores permissions unless it gives up this capability.
+    let mut command = weirlog();
+    if fs::write(dir.path().join("probe"), "").is_ok() {
+        command = Command::new("setpriv");
+        command.args(["--bounding-set", "-dac_override", env!("CARGO_BIN_EXE_weirlog")]);
+    }
+    assert_refused(
+        &mut serve_in(command, dir.path()),
+        &["cannot write to", "Permission denied", "--data-dir"],
+    );
+    fs::set_permissions(dir.path(), fs::Permissions::from_mode(0o755)).unwrap();
+}
+
+#[test]
+fn too_little_locked_memory_is_refused() {
+    let (dir, mut limited) = (scratch(), Command::new("prlimit"));
+    limited.args(["--memlock=65536:65536", env!("CARGO_BIN_EXE_weirlog")]);
+    assert_refused(&mut serve_in(limited, dir.path()), &["64 KiB", "ulimit -l"]);
+}
+
+#[test]
+fn denied_io_uring_is_refused() {
+    /// A seccomp filter like a container's: `io_uring_setup` fails with EPERM, and all else is allowed.
+    fn deny_io_uring() -> std::io::Result<()> {
+        let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+        let mut filter = [
+            step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+            step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 1, libc::SYS_io_uring_setup as u32),
+            step(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32),
+            step(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ALLOW),
+        ];
+        let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+        // SAFETY: the program and its filter outlive the call, which copies them.
+        let failed = unsafe {
+            libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0
+                || libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &raw const program) != 0
+        };
+        if failed { Err(std::io::Error::last_os_error()) } else { Ok(()) }
+    }
+    let (dir, mut command) = (scratch(), weirlog());
+    // SAFETY: the function makes only system calls, which is allowed between fork and exec.
+    unsafe { command.pre_exec(deny_io_uring) };
+    assert_refused(&mut serve_in(command, dir.path()), &["io_uring is denied", "seccomp"]);
+}
+
+#[test]
+fn a_bad_setting_is_named() {
+    let dir = scratch();
+    assert_refused(
+        serve_in(weirlog(), dir.path()).args(["--override", "num.partitions=many"]),
+        &["num.partitions"],
+    );
+    assert_refused(serve_in(weirlog(), dir.path()).args(["--cpus", "1000"]), &["--cpus", "1000"]);
+}
+
+#[test]
+fn a_used_directory_keeps_its_node_id_and_misses_each_of_its_own_files() {
+    let mut broker = Broker::with(&["node.id=4"]);
+    broker.client().create("t", 1, &[]);
+    broker.end("TERM");
+    let again = || serve_in(weirlog(), broker.dir.path());
+    assert_refused(again().args(["--override", "node.id=5"]), &["belongs to node 4", "node.id=4"]);
+    for name in ["identity", "metadata/log", "journal/start.checkpoint"] {
+        let (path, away) = (broker.path(name), broker.path("away"));
+        fs::rename(&path, &away).unwrap();
+        assert_refused(&mut again(), &[name, "missing"]);
+        fs::rename(&away, &path).unwrap();
+    }
+}
