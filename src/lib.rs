@@ -18,9 +18,13 @@ mod storage;
 
 mod partition;
 
+mod client;
+
 mod cluster;
 
 mod broker;
+
+mod load;
 
 mod cli;
 

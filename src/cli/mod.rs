@@ -1,5 +1,6 @@
 //! The command line: one file for each subcommand.
 
+mod load;
 mod serve;
 
 use std::process::ExitCode;
@@ -17,6 +18,8 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Serve(serve::Args),
+    /// Measure a broker under load, and verify what it gives back
+    Load(load::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -28,6 +31,7 @@ pub fn main() -> ExitCode {
     }));
     let outcome = match Cli::parse().command {
         Command::Serve(args) => serve::run(args),
+        Command::Load(args) => load::run(args),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");

@@ -1,0 +1,348 @@
+//! One producing connection. It writes to the partitions of one leader in turn, keeps a bounded number of
+//! requests in flight, and never sends a record twice.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use futures_lite::future::{or, try_zip};
+use indicatif::HumanBytes;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
+use kafka_protocol::messages::{ApiKey, ProduceRequest, ProduceResponse};
+use smallvec::SmallVec;
+
+use super::Acks;
+use super::ranges::Ranges;
+use super::schedule::Schedule;
+use super::worker::{RECONNECT_PAUSE, Worker};
+use super::workload::Span;
+use crate::client::{Connection, Error, REQUEST_LIMIT, Receiver, Refusal, Sender, Ticket, Topic};
+use crate::config::Endpoint;
+use crate::platform::uring::Uring;
+use crate::platform::{Platform, Signal};
+
+/// How long after the end a backlog is still sent, and how long after it answers are still awaited.
+const SEND_GRACE: Duration = Duration::from_secs(3);
+const ANSWER_GRACE: Duration = Duration::from_secs(6);
+/// Requests that are ready together share a system call, up to this size.
+const FLUSH_BYTES: usize = 64 << 10;
+/// A producer that waits for a distant due time looks up this often, in case the run has ended early.
+const NAP_MAX: Duration = Duration::from_millis(100);
+
+pub struct Producer {
+    worker: Rc<Worker>,
+    number: usize,
+    source: RefCell<Source>,
+    /// Oldest first.
+    in_flight: RefCell<VecDeque<Flight>>,
+    /// By partition.
+    acknowledged: RefCell<Vec<Ranges>>,
+    /// The present connection takes no more requests.
+    closing: Cell<bool>,
+    /// Raised when `in_flight` or `closing` changes.
+    changed: Signal,
+}
+
+/// A connection, and the partitions that its broker leads.
+pub struct Route {
+    connection: Connection<Uring>,
+    partitions: Vec<i32>,
+}
+
+/// Where the next request comes from.
+struct Source {
+    schedule: Option<Schedule>,
+    /// By partition.
+    next_sequences: Vec<u64>,
+    /// Counts batches, to take the partitions in turn.
+    turn: usize,
+    pool_cursor: usize,
+    /// These two are kept for their allocations.
+    request: ProduceRequest,
+    batches: BytesMut,
+}
+
+/// A request that awaits its answer.
+struct Flight {
+    ticket: Ticket<ProduceRequest>,
+    due: Duration,
+    sent: Duration,
+    batches: Batches,
+}
+
+/// Each batch's partition and sequences, ordered by partition.
+type Batches = SmallVec<[(i32, Range<u64>); 1]>;
+
+impl Producer {
+    pub fn new(worker: Rc<Worker>, number: usize) -> Self {
+        let (settings, topic) = (&worker.plan.settings, &worker.plan.topic);
+        let schedule = |rate| Schedule::new(rate, number, settings.producers, settings.request_records());
+        let topic_data = TopicProduceData::default().with_name(topic.name.clone()).with_topic_id(topic.id.0);
+        let source = Source {
+            schedule: settings.rate.map(schedule),
+            next_sequences: vec![0; topic.partitions.len()],
+            turn: number * topic.partitions.len() / settings.producers,
+            pool_cursor: fastrand::u32(..) as usize,
+            request: ProduceRequest::default()
+                .with_acks(settings.acks as i16)
+                .with_timeout_ms(REQUEST_LIMIT.as_millis() as i32)
+                .with_topic_data(vec![topic_data]),
+            batches: BytesMut::new(),
+        };
+        Self {
+            number,
+            source: RefCell::new(source),
+            in_flight: RefCell::default(),
+            acknowledged: RefCell::new(vec![Ranges::default(); topic.partitions.len()]),
+            closing: Cell::new(false),
+            changed: Signal::default(),
+            worker,
+        }
+    }
+
+    pub async fn connect(&self, topic: &Topic) -> Result<Route, Error> {
+        let leaders = topic.by_leader();
+        let chosen = self.number.checked_rem(leaders.len()).and_then(|place| leaders.into_iter().nth(place));
+        let (leader, partitions) =
+            chosen.ok_or_else(|| Error::NoLeader { topic: topic.name.to_string(), partition: 0 })?;
+        Ok(Route { connection: Connection::open(leader).await?, partitions })
+    }
+
+    pub async fn run(self, route: Route) {
+        let Worker { plan, control, recorder, tick, .. } = &*self.worker;
+        let out_of_time =
+            tick.until(|| control.is_abandoned() || control.now() >= control.end() + ANSWER_GRACE);
+        or(self.produce(route), out_of_time).await;
+
+        let mut recorder = recorder.borrow_mut();
+        let batches: usize = self.in_flight.borrow().iter().map(|flight| flight.batches.len()).sum();
+        recorder.unanswered += (batches * plan.settings.batch_records) as u64;
+        if let Some(schedule) = &self.source.borrow().schedule {
+            recorder.unsent += schedule.backlog(control.end(), plan.settings.request_records());
+        }
+        control.hand_in(self.number, self.acknowledged.take());
+    }
+
+    /// Uses one connection after another until there is nothing left to send.
+    async fn produce(&self, first: Route) {
+        let mut route = Ok(first);
+        loop {
+            if let Err(error) = async { self.use_route(route?).await }.await {
+                let failed = self.in_flight.take().len();
+                self.worker.recorder.borrow_mut().fail(failed as u64, error);
+            }
+            if self.next_due(self.worker.control.now()).is_none() {
+                return;
+            }
+            Uring::sleep(RECONNECT_PAUSE).await;
+            route = async { self.connect(&self.worker.plan.locate().await?).await }.await;
+        }
+    }
+
+    async fn use_route(&self, Route { mut connection, partitions }: Route) -> Result<(), Error> {
+        self.closing.set(false);
+        let address = connection.address().clone();
+        let (sender, receiver) = connection.halves();
+        let exchange = async {
+            try_zip(self.receive(receiver, &address), self.send(sender, &partitions)).await.map(|_| ())
+        };
+        let overdue = async {
+            let is_overdue = |flight: &Flight| self.worker.control.now() > flight.sent + REQUEST_LIMIT;
+            self.worker.tick.until(|| self.in_flight.borrow().front().is_some_and(is_overdue)).await;
+            Err(Error::TimedOut { address: address.clone(), api: ApiKey::Produce, limit: REQUEST_LIMIT })
+        };
+        or(exchange, overdue).await
+    }
+
+    /// `None` once this producer has nothing more to send.
+    fn next_due(&self, now: Duration) -> Option<Duration> {
+        let end = self.worker.control.end();
+        let due = self.source.borrow().schedule.as_ref().map_or(now, Schedule::due);
+        (due < end && now < end + SEND_GRACE).then_some(due)
+    }
+
+    async fn send(&self, sender: &mut Sender<Uring>, partitions: &[i32]) -> Result<(), Error> {
+        let has_room = || self.in_flight.borrow().len() < self.worker.plan.settings.in_flight;
+        while !self.closing.get() {
+            let now = self.worker.control.now();
+            let Some(due) = self.next_due(now) else { break };
+            if due <= now && has_room() && sender.queued_bytes() < FLUSH_BYTES {
+                self.queue_request(sender, partitions, due)?;
+            } else if sender.queued_bytes() > 0 {
+                self.flush(sender).await?;
+                Uring::share_core().await;
+            } else if has_room() {
+                Uring::sleep((due - now).min(NAP_MAX)).await;
+            } else {
+                self.changed.next().await;
+            }
+        }
+        self.flush(sender).await?;
+        self.closing.set(true);
+        self.changed.raise();
+        Ok(())
+    }
+
+    fn queue_request(
+        &self,
+        sender: &mut Sender<Uring>,
+        partitions: &[i32],
+        due: Duration,
+    ) -> Result<(), Error> {
+        let Worker { plan, control, .. } = &*self.worker;
+        let source = &mut *self.source.borrow_mut();
+        let (count, records) =
+            (plan.settings.batches_per_request.min(partitions.len()), plan.settings.batch_records);
+        source.batches.reserve(count * plan.settings.batch_bytes());
+        let mut batches = Batches::with_capacity(count);
+        for turn in source.turn..source.turn + count {
+            let partition = partitions[turn % partitions.len()];
+            let next = &mut source.next_sequences[partition as usize];
+            let span = Span { producer: self.number, sequences: *next..*next + records as u64, due };
+            *next = span.sequences.end;
+            plan.workload.write_batch(
+                &span,
+                control.timestamp_ms(due),
+                &mut source.pool_cursor,
+                &mut source.batches,
+            );
+            let data = PartitionProduceData::default().with_records(Some(source.batches.split().freeze()));
+            source.request.topic_data[0].partition_data.push(data.with_index(partition));
+            batches.push((partition, span.sequences));
+        }
+        source.turn += count;
+        if let Some(schedule) = &mut source.schedule {
+            schedule.advance((count * records) as u64);
+        }
+        let ticket = sender.queue(&source.request);
+        source.request.topic_data[0].partition_data.clear();
+        batches.sort_unstable_by_key(|(partition, _)| *partition);
+        self.in_flight.borrow_mut().push_back(Flight { ticket: ticket?, due, sent: control.now(), batches });
+        self.changed.raise();
+        Ok(())
+    }
+
+    async fn flush(&self, sender: &mut Sender<Uring>) -> Result<(), Error> {
+        sender.flush().await?;
+        // No answer will come, so as in Kafka's producer, a record counts once the socket has taken it.
+        if self.worker.plan.settings.acks == Acks::None {
+            for flight in self.in_flight.borrow_mut().drain(..) {
+                self.acknowledge(&flight);
+            }
+        }
+        Ok(())
+    }
+
+    async fn receive(&self, receiver: &mut Receiver<Uring>, address: &Endpoint) -> Result<(), Error> {
+        if self.worker.plan.settings.acks == Acks::None {
+            return Ok(());
+        }
+        loop {
+            self.changed.until(|| self.closing.get() || !self.in_flight.borrow().is_empty()).await;
+            let Some(ticket) = self.in_flight.borrow().front().map(|flight| flight.ticket) else {
+                return Ok(());
+            };
+            let response = receiver.receive(ticket).await?;
+            let mut flight = self.in_flight.borrow_mut().pop_front().expect("it stays until it is answered");
+            let refusal = drop_refused(&mut flight.batches, &response);
+            self.acknowledge(&flight);
+            if let Some(refusal) = refusal {
+                self.refused(refusal, address);
+            }
+            self.changed.raise();
+        }
+    }
+
+    fn acknowledge(&self, flight: &Flight) {
+        let Worker { plan, control, recorder, .. } = &*self.worker;
+        let mut acknowledged = self.acknowledged.borrow_mut();
+        for (partition, sequences) in &flight.batches {
+            acknowledged[*partition as usize].insert(sequences.clone());
+        }
+        let records = (flight.batches.len() * plan.settings.batch_records) as u64;
+        let (now, window, mut recorder) = (control.now(), control.window(), recorder.borrow_mut());
+        if records > 0 {
+            recorder.produced.record(&window, flight.due, now, records);
+        }
+        if records > 0 && flight.due >= window.start {
+            recorder.send_delay.record(flight.due, flight.sent, records);
+            recorder.from_send.record(flight.sent, now, records);
+        }
+    }
+
+    /// The leader may have moved, so the connection is wound up. A lasting refusal of the very first
+    /// requests means that the settings do not suit the broker, and ends the run.
+    fn refused(&self, refusal: Refusal, address: &Endpoint) {
+        let Worker { plan, control, recorder, .. } = &*self.worker;
+        let code = refusal.code;
+        let error = refusal.by(address, "write to", &plan.topic.name);
+        let mut recorder = recorder.borrow_mut();
+        if matches!(code, ResponseError::MessageTooLarge | ResponseError::RecordListTooLarge) {
+            control.fail(format!(
+                "{error}. A batch of about {} is above the broker's limit: lower --batch-size or --record-size, \
+                 or raise the topic's max.message.bytes",
+                HumanBytes(plan.settings.batch_bytes() as u64)
+            ));
+        } else if !code.is_retriable() && recorder.produced.total == 0 {
+            control.fail(&error);
+        }
+        recorder.fail(1, error);
+        self.closing.set(true);
+    }
+}
+
+/// Keeps the batches that the response acknowledges, and says why if any other was sent.
+fn drop_refused(batches: &mut Batches, response: &ProduceResponse) -> Option<Refusal> {
+    let mut accepted = SmallVec::<[bool; 128]>::from_elem(false, batches.len());
+    let mut refusal = None;
+    for answer in response.responses.iter().flat_map(|topic| &topic.partition_responses) {
+        let Ok(place) = batches.binary_search_by_key(&answer.index, |(partition, _)| *partition) else {
+            continue;
+        };
+        match Refusal::check(answer.error_code, answer.error_message.as_ref()) {
+            Ok(()) => accepted[place] = true,
+            Err(cause) => refusal = Some(cause),
+        }
+    }
+    if !accepted.contains(&false) {
+        return None;
+    }
+    let mut accepted = accepted.into_iter();
+    batches.retain(|_| accepted.next() == Some(true));
+    let omitted = "the response leaves out a partition".into();
+    refusal.or_else(|| Refusal::check(ResponseError::UnknownServerError.code(), Some(&omitted)).err())
+}
+
+#[cfg(test)]
+mod tests {
+    use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
+
+    use super::*;
+
+    fn acknowledged(answers: &[(i32, i16)]) -> (Vec<i32>, Option<ResponseError>) {
+        let answers = answers.iter().map(|&(index, code)| {
+            PartitionProduceResponse::default().with_index(index).with_error_code(code)
+        });
+        let topic = TopicProduceResponse::default().with_partition_responses(answers.collect());
+        let mut batches = [1, 2, 5].map(|partition| (partition, 0..10)).into_iter().collect();
+        let refusal = drop_refused(&mut batches, &ProduceResponse::default().with_responses(vec![topic]));
+        (batches.iter().map(|batch| batch.0).collect(), refusal.map(|refusal| refusal.code))
+    }
+
+    #[test]
+    fn only_batches_answered_without_error_are_acknowledged() {
+        assert_eq!(acknowledged(&[(5, 0), (1, 0), (2, 0)]), (vec![1, 2, 5], None));
+        assert_eq!(
+            acknowledged(&[(5, 0), (1, 6), (2, 0)]),
+            (vec![2, 5], Some(ResponseError::NotLeaderOrFollower))
+        );
+        assert_eq!(
+            acknowledged(&[(1, 0), (1, 0), (7, 0)]),
+            (vec![1], Some(ResponseError::UnknownServerError))
+        );
+    }
+}

@@ -1,0 +1,160 @@
+//! A run from start to finish, on the main thread: broker, topic, workers, supervision and cleaning up.
+
+use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+use std::{env, thread};
+
+use anyhow::{Context, Result, bail};
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use super::control::Control;
+use super::own_broker::{OwnBroker, scratch_directory};
+use super::plan::Plan;
+use super::progress::Progress;
+use super::recorder::Recorder;
+use super::report::Report;
+use super::{Settings, note, worker};
+use crate::client::Cluster;
+use crate::config::Endpoint;
+use crate::platform::uring::{self, Uring, host};
+use crate::platform::{Platform, timeout};
+
+const SUPERVISION_PERIOD: Duration = Duration::from_millis(50);
+const DELETE_LIMIT: Duration = Duration::from_secs(10);
+
+/// What the main thread holds while the workers run.
+struct Run {
+    /// The generator's own.
+    cpus: Vec<usize>,
+    broker: Option<OwnBroker>,
+    /// Set by a signal, and cleared once it has been acted on.
+    interrupted: Arc<AtomicBool>,
+}
+
+/// Carries out a run. Faults in the broker's answers are in the report; an error means there is no report.
+pub fn run(mut settings: Settings) -> Result<Report> {
+    settings.check_resources(host::memory_bytes(), host::open_file_limit())?;
+    let mut run = Run { cpus: host::usable_cpus(), broker: None, interrupted: Arc::default() };
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register(signal, run.interrupted.clone())?;
+    }
+    if settings.bootstrap.is_empty() {
+        settings.check_partitions(settings.partitions_to_create())?;
+        settings.bootstrap = vec![run.start_broker()?];
+    }
+    let is_temporary = settings.topic.is_none() && run.broker.is_none();
+    let topic = settings.topic.clone().unwrap_or_else(|| format!("weirlog-load-{:08x}", fastrand::u32(..)));
+    let bootstrap = settings.bootstrap.clone();
+
+    let (plan, created) = run.prepare(settings, topic.clone())?;
+    let report = plan.and_then(|plan| run.measure(Arc::new(plan)));
+    if is_temporary && created {
+        delete_topic(bootstrap, topic);
+    }
+    // A broker that has died explains more than the broken connections it left.
+    if let Some(broker) = &mut run.broker {
+        broker.check()?;
+    }
+    report
+}
+
+impl Run {
+    /// Gives the broker half of the CPUs. If there is only one, they share it.
+    fn start_broker(&mut self) -> Result<Endpoint> {
+        let theirs = self.cpus[..(self.cpus.len() / 2).max(1)].to_vec();
+        let program = Command::new(env::current_exe().context("cannot find this program to start a broker")?);
+        let (broker, address) = OwnBroker::start(program, scratch_directory()?, &theirs)?;
+        self.cpus.drain(..self.cpus.len() / 2);
+        host::confine_thread(&self.cpus)?;
+        note(format!("Started a broker on {address}, with its data in {}", broker.directory().display()));
+        self.broker = Some(broker);
+        Ok(address)
+    }
+
+    /// Also says whether the topic was created.
+    fn prepare(&self, settings: Settings, topic: String) -> Result<(Result<Plan>, bool)> {
+        let interrupted = self.interrupted.clone();
+        let executor = uring::start("load-prepare", None, async move || {
+            let mut created = false;
+            let interruption = async {
+                while !interrupted.load(Relaxed) {
+                    Uring::sleep(SUPERVISION_PERIOD).await;
+                }
+                bail!("interrupted before the run began")
+            };
+            let plan =
+                futures_lite::future::or(Plan::prepare(settings, &topic, &mut created), interruption).await;
+            (plan, created)
+        });
+        Ok(executor?.join())
+    }
+
+    fn measure(&mut self, plan: Arc<Plan>) -> Result<Report> {
+        let control = Arc::new(Control::new(&plan.settings));
+        let count = self.cpus.len().min(plan.settings.producers + plan.settings.consumers);
+        let mut workers = Vec::new();
+        for (index, &cpu) in self.cpus[..count].iter().enumerate() {
+            let (plan, shared) = (plan.clone(), control.clone());
+            let work = async move || worker::work(plan, shared, index, count).await;
+            match uring::start(&format!("load-{index}"), Some(cpu), work) {
+                Ok(worker) => workers.push(worker),
+                Err(error) => control.fail(error),
+            }
+        }
+        self.supervise(&plan.settings, &control, workers.len());
+        let recorder =
+            workers.into_iter().map(uring::Executor::join).fold(Recorder::default(), Recorder::merge);
+        if let Some(failure) = control.failure() {
+            bail!("{failure}");
+        }
+        let measured = control.end().saturating_sub(plan.settings.warmup);
+        Ok(Report::new(&plan.settings, &plan.topic, recorder, measured, !control.is_abandoned()))
+    }
+
+    /// Starts the clock once all workers are ready, and returns when all have ended.
+    fn supervise(&mut self, settings: &Settings, control: &Control, workers: usize) {
+        let mut progress = Progress::new(settings);
+        while control.ended.load(Relaxed) < workers {
+            if control.ready.load(Relaxed) == workers {
+                control.start();
+            }
+            let is_sending = control.now() < control.end();
+            if self.interrupted.swap(false, Relaxed) {
+                if is_sending {
+                    progress.say("Finishing early. Interrupt again to skip the verification.");
+                    control.end_now();
+                } else {
+                    control.abandon();
+                }
+            }
+            if let Some(broker) = self.broker.as_mut().filter(|_| !control.is_abandoned()) {
+                if let Err(error) = broker.check() {
+                    control.fail(error);
+                    self.broker = None;
+                } else if is_sending && broker.disk_is_nearly_full() {
+                    progress.say("Finishing early: the broker's disk is nearly full.");
+                    control.end_now();
+                }
+            }
+            progress.update(control);
+            thread::sleep(SUPERVISION_PERIOD);
+        }
+    }
+}
+
+/// A topic that cannot be deleted does not spoil the run, but the user must hear of it.
+fn delete_topic(bootstrap: Vec<Endpoint>, topic: String) {
+    let name = topic.clone();
+    let delete = async move || {
+        let deletion = async { Cluster::<Uring>::connect(&bootstrap).await?.delete_topic(&name).await };
+        anyhow::Ok(timeout::<Uring, _>(DELETE_LIMIT, deletion).await.context("the broker did not answer")??)
+    };
+    let outcome =
+        uring::start("load-clean", None, delete).map_err(Into::into).and_then(uring::Executor::join);
+    if let Err(error) = outcome {
+        note(format!("Topic {topic} stays on the broker, because it cannot be deleted: {error}"));
+    }
+}
