@@ -30,3 +30,18 @@ mod cli;
 
 #[doc(hidden)]
 pub use cli::main;
+
+/// What the benchmarks measure. Only they turn this feature on.
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals {
+    pub use crate::broker::plan::{Host, Plan};
+    pub use crate::config::{BrokerConfig, TopicConfig};
+    pub use crate::partition::{Partition, Producers};
+    pub use crate::platform::Platform;
+    pub use crate::platform::uring::{Uring, start};
+    pub use crate::protocol::{Gathered, RawRequest, encode_fetch_response, encode_response};
+    pub use crate::record::{BatchBuilder, Codec, Inflater, Rules, ValidBatch, validate};
+    pub use crate::storage::{LogSpec, Store, recover};
+    pub use crate::types::PartitionId;
+}

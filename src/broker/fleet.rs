@@ -34,7 +34,10 @@ impl<P: Platform> Fleet<P> {
         .await;
         let updates = mailboxes.iter().map(|shard| {
             let view = view.clone();
-            shard.ask(|shard| std::future::ready(shard.set_view(view)))
+            shard.ask(|shard| {
+                shard.set_view(view);
+                async {}
+            })
         });
         join_all(updates).await;
     }

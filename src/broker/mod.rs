@@ -5,7 +5,7 @@ mod api;
 mod connection;
 mod data_dir;
 mod fleet;
-mod plan;
+pub mod plan;
 mod server;
 mod shard;
 mod view;

@@ -188,11 +188,7 @@ fn doubts(entries: &Entries, config: &BrokerConfig) -> Vec<String> {
         &several,
         "there is one broker, so topics that rely on this cannot be created",
     );
-    warn(
-        &table::MIN_INSYNC_REPLICAS,
-        &several,
-        "there is one broker, so a partition never has this many replicas",
-    );
+
     // Kafka's default is every interface, so a file written for it may have no `listeners`.
     let unreachable = entries.deciding(&table::LISTENERS).is_none()
         && config.listeners.iter().any(|listener| {

@@ -26,11 +26,8 @@ mod value;
 
 pub use broker::BrokerConfig;
 pub use endpoint::Endpoint;
-pub use error::{ConfigError, Origin};
-pub use layers::{Source, Synonym};
 pub use listeners::Listener;
-pub use load::{Loaded, Sources, load};
+pub use load::{Sources, load};
 pub use setting::Effect;
-pub use topic::{Described, TopicConfig, check_topic_setting};
+pub use topic::{TopicConfig, check_topic_setting};
 pub use units::{parse_cpu_list, parse_size};
-pub use value::ValueType;

@@ -24,6 +24,9 @@ const POSITIVE: Kind = Int(1, i32::MAX);
 const DURABLE: &str = "every acknowledgement is already durable";
 const AS_SENT: &str = "batches are stored as sent";
 const OWN_INDEXES: &str = "weirlog sizes its own indexes";
+const NO_COMPACTION: &str = "weirlog does not compact";
+const ONLY_KEYS: &str =
+    "weirlog does not compact, though `compact` requires keys and only `delete` expires records";
 const NO_TIERS: &str = "weirlog has no tiered storage";
 const NO_REPLICAS: &str = "a lone broker does not replicate";
 
@@ -108,23 +111,19 @@ settings! {
             .default("3600000").help("How far a producer's timestamp may be ahead of the broker's clock.");
         CLEANUP_POLICY = Setting::topic("cleanup.policy", AnyOf(&["compact", "delete"]))
             .inherits("log.cleanup.policy")
-            .default("delete").help("How old records go. Empty: they stay.");
-        DELETE_RETENTION_MS = Setting::topic("delete.retention.ms", Long(0))
-            .inherits("log.cleaner.delete.retention.ms")
-            .default("86400000").help("How long compaction keeps a tombstone.");
-        MIN_COMPACTION_LAG_MS = Setting::topic("min.compaction.lag.ms", Long(0))
-            .inherits("log.cleaner.min.compaction.lag.ms")
-            .default("0").help("Records younger than this are not compacted.");
-        MAX_COMPACTION_LAG_MS = Setting::topic("max.compaction.lag.ms", Long(1))
-            .inherits("log.cleaner.max.compaction.lag.ms")
-            .default(LONG_MAX).help("An uncompacted record this old makes compaction due.");
-        MIN_CLEANABLE_DIRTY_RATIO = Setting::topic("min.cleanable.dirty.ratio", Ratio)
-            .inherits("log.cleaner.min.cleanable.ratio")
-            .default("0.5").help("The uncompacted share of a log that makes compaction due.");
-        MIN_INSYNC_REPLICAS = Setting::topic("min.insync.replicas", POSITIVE).inherits("min.insync.replicas")
-            .default("1").help("In-sync replicas that `acks=all` needs. Unset: a majority, described as 1.");
+            .default("delete").others_ignored(ONLY_KEYS).help("How old records go. Empty: they stay.");
     }
     unread {
+        Setting::topic("delete.retention.ms", Long(0)).inherits("log.cleaner.delete.retention.ms")
+            .default("86400000").ignored(NO_COMPACTION);
+        Setting::topic("min.compaction.lag.ms", Long(0)).inherits("log.cleaner.min.compaction.lag.ms")
+            .default("0").ignored(NO_COMPACTION);
+        Setting::topic("max.compaction.lag.ms", Long(1)).inherits("log.cleaner.max.compaction.lag.ms")
+            .default(LONG_MAX).ignored(NO_COMPACTION);
+        Setting::topic("min.cleanable.dirty.ratio", Ratio).inherits("log.cleaner.min.cleanable.ratio")
+            .default("0.5").ignored(NO_COMPACTION);
+        Setting::topic("min.insync.replicas", POSITIVE).inherits("min.insync.replicas")
+            .default("1").ignored(NO_REPLICAS);
         Setting::topic("compression.type", OneOf(CODECS))
             .inherits("compression.type").default("producer").others_ignored(AS_SENT);
         Setting::topic("remote.storage.enable", Bool).default("false").others_refused(NO_TIERS);

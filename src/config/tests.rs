@@ -5,6 +5,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use super::error::ConfigError;
+use super::load::Loaded;
 use super::*;
 
 fn fixture(name: &str) -> Sources {

@@ -25,12 +25,6 @@ pub struct TopicConfig {
     pub delete: bool,
     /// Whether `cleanup.policy` includes `compact`.
     pub compact: bool,
-    pub delete_retention_ms: i64,
-    pub min_compaction_lag_ms: i64,
-    pub max_compaction_lag_ms: i64,
-    pub min_cleanable_dirty_ratio: f64,
-    /// `None` is a majority of the replicas.
-    pub min_insync_replicas: Option<usize>,
 }
 
 impl TopicConfig {
@@ -47,13 +41,6 @@ impl TopicConfig {
             timestamp_after_max_ms: layers.get(&table::TIMESTAMP_AFTER_MAX_MS),
             delete: items(&policy).any(|item| item == "delete"),
             compact: items(&policy).any(|item| item == "compact"),
-            delete_retention_ms: layers.get(&table::DELETE_RETENTION_MS),
-            min_compaction_lag_ms: layers.get(&table::MIN_COMPACTION_LAG_MS),
-            max_compaction_lag_ms: layers.get(&table::MAX_COMPACTION_LAG_MS),
-            min_cleanable_dirty_ratio: layers.get(&table::MIN_CLEANABLE_DIRTY_RATIO),
-            // Its row has a default only because Kafka's tools expect a number when they describe it.
-            min_insync_replicas: (layers.source(&table::MIN_INSYNC_REPLICAS) != Source::Default)
-                .then(|| layers.get(&table::MIN_INSYNC_REPLICAS)),
         }
     }
 }
@@ -137,7 +124,7 @@ mod tests {
         let config = TopicConfig::default();
         assert_eq!((config.segment_bytes, config.max_message_bytes), (1 << 30, 1_048_588));
         assert_eq!((config.retention_ms, config.retention_bytes), (Some(604_800_000), None));
-        assert_eq!((config.delete, config.compact, config.min_insync_replicas), (true, false, None));
+        assert_eq!((config.delete, config.compact), (true, false));
     }
 
     #[test]
@@ -146,13 +133,9 @@ mod tests {
             broker(&[("log.retention.hours", "1"), ("log.retention.minutes", "2"), ("log.roll.hours", "3")]);
         let inherited = broker.topic_config(&overrides(&[]));
         assert_eq!((inherited.retention_ms, inherited.segment_ms), (Some(120_000), 10_800_000));
-        let own = broker.topic_config(&overrides(&[
-            ("retention.ms", "5"),
-            ("cleanup.policy", "compact, delete"),
-            ("min.insync.replicas", "1"),
-        ]));
+        let own =
+            broker.topic_config(&overrides(&[("retention.ms", "5"), ("cleanup.policy", "compact, delete")]));
         assert_eq!((own.retention_ms, own.compact, own.delete), (Some(5), true, true));
-        assert_eq!(own.min_insync_replicas, Some(1));
     }
 
     #[test]

@@ -92,11 +92,49 @@ pub(super) fn spawn(priority: Priority, task: impl Future<Output = ()> + 'static
 /// Once the turn is over, every task that comes here waits for a timer. With no task ready the executor
 /// submits its I/O and collects completions, and then the timers start the next turn.
 pub(super) async fn share_core() {
-    let turn_end = TURN_END.get();
-    if Instant::now() > turn_end {
-        glommio::timer::sleep(Duration::from_micros(1)).await;
-        if TURN_END.get() == turn_end {
-            TURN_END.set(Instant::now() + TURN);
+    let (now, turn_end) = (Instant::now(), TURN_END.get());
+    if now <= turn_end {
+        return;
+    }
+    if has_polled() {
+        return TURN_END.set(now + TURN);
+    }
+    glommio::timer::sleep(Duration::from_micros(1)).await;
+    if TURN_END.get() == turn_end {
+        has_polled();
+        TURN_END.set(Instant::now() + TURN);
+    }
+}
+
+/// Whether the executor has run out of tasks and collected completions since the last call. Doing so costs
+/// several system calls, so a turn in which it happened anyway needs no pause at its end.
+fn has_polled() -> bool {
+    // Reading the statistics resets them, and the run time is added only between rounds of tasks.
+    !glommio::executor().executor_stats().total_runtime().is_zero()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// With glommio's preemption timer on, some of these executors go to sleep for good.
+    #[test]
+    fn executors_that_keep_losing_their_cpu_still_run_every_task() {
+        let cpu = host::allowed_cpus()[0];
+        let (done, finished) = mpsc::channel();
+        for done in std::iter::repeat_n(done, 8) {
+            let work = async move || {
+                for _ in 0..2000 {
+                    glommio::timer::sleep(Duration::from_micros(20)).await;
+                    let began = Instant::now();
+                    while began.elapsed() < Duration::from_micros(20) {}
+                }
+                done.send(()).unwrap();
+            };
+            start("crowded", Some(cpu), work).unwrap();
+        }
+        for _ in 0..8 {
+            finished.recv_timeout(Duration::from_secs(120)).expect("an executor is asleep with a task ready");
         }
     }
 }
