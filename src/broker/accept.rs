@@ -85,9 +85,12 @@ fn accept(listener: &Bound, node: &Node<Uring>, counts: &Arc<[AtomicUsize]>) {
         counts[owner].fetch_add(1, Ordering::Relaxed);
         let (name, counts) = (listener.name.clone(), counts.clone());
         node.mailboxes[owner].post(move |shard| {
-            let served = connection::serve(shard.clone(), UringStream::adopt(socket), name, peer.to_string());
+            let shard = shard.clone();
             Uring::spawn(Priority::Foreground, async move {
-                served.await;
+                match UringStream::adopt(socket) {
+                    Ok(stream) => connection::serve(shard, stream, name, peer.to_string()).await,
+                    Err(error) => tracing::warn!("cannot serve the connection from {peer}: {error}"),
+                }
                 counts[owner].fetch_sub(1, Ordering::Relaxed);
             });
         });

@@ -9,7 +9,7 @@ use crate::storage::Limits;
 const SHARD_MEMORY_BYTES: std::ops::RangeInclusive<u64> = (8 << 20)..=(512 << 20);
 const JOURNAL_FILE_BYTES: usize = 8 << 20;
 /// For its rings, its journal, and the files that commits and reads hold beyond the cache of open ones.
-const DESCRIPTORS_PER_SHARD: usize = 72;
+const DESCRIPTORS_PER_SHARD: usize = 76;
 const DESCRIPTORS_BESIDES: usize = 64;
 
 /// What the host offers.

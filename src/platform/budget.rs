@@ -12,11 +12,14 @@ use std::task::{Poll, Waker};
 use bytes::Bytes;
 use futures_util::task::AtomicWaker;
 
+use super::Signal;
+
 pub struct Budget {
     limit: usize,
     account: Arc<Account>,
     queue: RefCell<BTreeMap<u64, Option<Waker>>>,
     next_ticket: Cell<u64>,
+    wanted: Signal,
 }
 
 #[derive(Default)]
@@ -27,7 +30,13 @@ struct Account {
 
 impl Budget {
     pub fn new(limit: usize) -> Self {
-        Self { limit, account: Arc::default(), queue: RefCell::default(), next_ticket: Cell::new(0) }
+        Self {
+            limit,
+            account: Arc::default(),
+            queue: RefCell::default(),
+            next_ticket: Cell::new(0),
+            wanted: Signal::default(),
+        }
     }
 
     pub fn limit(&self) -> usize {
@@ -40,6 +49,13 @@ impl Budget {
 
     pub fn has_waiters(&self) -> bool {
         !self.queue.borrow().is_empty()
+    }
+
+    /// Completes once somebody waits for room.
+    pub async fn until_wanted(&self) {
+        if !self.has_waiters() {
+            self.wanted.next().await;
+        }
     }
 
     /// An amount above the whole limit is granted when nothing else is charged, so it cannot starve.
@@ -63,6 +79,7 @@ impl Budget {
         if let Some(charge) = self.try_charge(amount) {
             return charge;
         }
+        self.wanted.raise();
         let ticket = Ticket { budget: self, number: self.next_ticket.replace(self.next_ticket.get() + 1) };
         poll_fn(|context| {
             let mut queue = self.queue.borrow_mut();
@@ -103,6 +120,10 @@ pub struct Charge {
 }
 
 impl Charge {
+    pub fn amount(&self) -> usize {
+        self.amount
+    }
+
     /// Shares `memory`, which stays charged until its last slice is dropped.
     pub fn attach(self, memory: impl AsRef<[u8]> + Send + 'static) -> Bytes {
         struct Charged<T> {

@@ -91,7 +91,7 @@ fn a_gathered_write_waits_for_room_and_a_port_is_never_shared() {
     assert_eq!(uring::listen("127.0.0.1", port, 8).unwrap_err().kind(), ErrorKind::AddrInUse);
     let executor = uring::start("sockets", None, async move || {
         let sender = Uring::connect("127.0.0.1", port).await.unwrap();
-        let receiver = UringStream::adopt(listener.accept().unwrap().0);
+        let receiver = UringStream::adopt(listener.accept().unwrap().0).unwrap();
         let send = async {
             let (half, mut sent) = (vec![7; 16 << 20], 0);
             while sent < 32 << 20 {

@@ -57,7 +57,7 @@ impl<'a> Iterator for Records<'a> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn take_record<'a>(body: &mut &'a [u8]) -> Result<Record<'a>, Malformed> {
     let mut fields = take_field(body)?.ok_or(Malformed("a record has a negative length"))?;
     let _attributes = fields.split_off_first().ok_or(CUT_SHORT)?;
@@ -80,7 +80,7 @@ fn take_record<'a>(body: &mut &'a [u8]) -> Result<Record<'a>, Malformed> {
 }
 
 /// A length and that many bytes. As in Kafka, any negative length means null.
-#[inline]
+#[inline(always)]
 fn take_field<'a>(bytes: &mut &'a [u8]) -> Result<Option<&'a [u8]>, Malformed> {
     match usize::try_from(take_i32(bytes)?) {
         Ok(length) => bytes.split_off(..length).map(Some).ok_or(CUT_SHORT),
@@ -88,7 +88,7 @@ fn take_field<'a>(bytes: &mut &'a [u8]) -> Result<Option<&'a [u8]>, Malformed> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn take_i32(bytes: &mut &[u8]) -> Result<i32, Malformed> {
     const TOO_LONG: Malformed = Malformed("a record has an overlong varint");
     let before = bytes.len();
@@ -97,7 +97,7 @@ fn take_i32(bytes: &mut &[u8]) -> Result<i32, Malformed> {
     if before - bytes.len() > 5 { Err(TOO_LONG) } else { i32::try_from(value).map_err(|_| TOO_LONG) }
 }
 
-#[inline]
+#[inline(always)]
 fn take_varint(bytes: &mut &[u8]) -> Result<i64, Malformed> {
     let mut zigzag = 0_u64;
     for shift in (0..64).step_by(7) {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use glommio::{Latency, LocalExecutorBuilder, Placement, Shares, TaskQueueHandle};
 
-use super::{host, lent};
+use super::{host, lent, readiness};
 use crate::platform::Priority;
 
 /// How long a busy executor may go without looking at completions and at wakes from other threads.
@@ -55,15 +55,16 @@ pub fn start<T: Send + 'static>(
         let made = pinned.and_then(|()| {
             let builder = LocalExecutorBuilder::new(Placement::Unbound);
             let made = builder.io_memory(REGISTERED_BYTES).preempt_timer(NEVER).make();
-            made.map_err(|error| host::explain_ring_failure(&error.to_string()))
+            Ok((made.map_err(|error| host::explain_ring_failure(&error.to_string()))?, readiness::start()?))
         });
-        let executor = match made {
-            Ok(executor) => executor,
+        let (executor, watch_sockets) = match made {
+            Ok(made) => made,
             Err(error) => return started.send(Err(error)).ok().and(None),
         };
         started.send(Ok(())).ok()?;
         Some(executor.run(async {
             create_queues();
+            spawn(Priority::Foreground, watch_sockets);
             spawn(Priority::Foreground, lent::take_back());
             spawn(Priority::Foreground, async {
                 loop {

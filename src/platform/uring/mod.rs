@@ -5,6 +5,7 @@ mod executor;
 mod file;
 pub mod host;
 mod lent;
+mod readiness;
 mod stream;
 
 use std::fs::{self, File};

@@ -1,34 +1,29 @@
-//! TCP on glommio, with the gathered write that it lacks.
+//! TCP with plain non-blocking calls, since glommio has no gathered write.
 
-use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::net::{Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, ToSocketAddrs};
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd};
-use std::pin::Pin;
-use std::task::{Poll, ready};
+use std::os::fd::{AsRawFd, BorrowedFd};
 
 use bytes::BytesMut;
-use futures_lite::{AsyncRead, AsyncWrite};
-use glommio::net::TcpStream;
-use socket2::{Domain, SockRef, Socket, Type};
+use socket2::{Domain, Socket, Type};
 
 use super::file::cause;
+use super::readiness::Watch;
 use crate::platform::Stream;
 
-pub struct UringStream(RefCell<TcpStream>);
+pub struct UringStream {
+    socket: Socket,
+    watch: Watch,
+}
 
 impl UringStream {
     /// Binds a connection that any thread accepted to this executor.
-    pub fn adopt(socket: std::net::TcpStream) -> Self {
-        // SAFETY: the descriptor is open, and its ownership passes to the new stream.
-        Self::new(unsafe { TcpStream::from_raw_fd(socket.into_raw_fd()) })
-    }
-
-    fn new(stream: TcpStream) -> Self {
+    pub fn adopt(socket: impl Into<Socket>) -> io::Result<Self> {
+        let socket = socket.into();
         // This fails only on a connection that has already ended, which the first read reports.
-        stream.set_nodelay(true).ok();
-        Self(RefCell::new(stream))
+        socket.set_tcp_nodelay(true).ok();
+        Ok(Self { watch: Watch::new(socket.as_raw_fd())?, socket })
     }
 
     pub(super) async fn connect(host: &str, port: u16) -> io::Result<Self> {
@@ -36,52 +31,44 @@ impl UringStream {
         let addresses = glommio::executor().spawn_blocking(move || name.to_socket_addrs()).await?;
         let mut last_error = io::Error::other("the name has no address");
         for address in addresses {
-            match TcpStream::connect(address).await {
-                Ok(stream) => return Ok(Self::new(stream)),
+            match glommio::net::TcpStream::connect(address).await {
+                Ok(stream) => {
+                    // SAFETY: the stream owns the descriptor and outlives this borrow.
+                    return Self::adopt(
+                        unsafe { BorrowedFd::borrow_raw(stream.as_raw_fd()) }.try_clone_to_owned()?,
+                    );
+                }
                 Err(error) => last_error = cause(error),
             }
         }
         Err(last_error)
     }
-
-    fn with_socket<T>(&self, call: impl FnOnce(SockRef<'_>) -> T) -> T {
-        // SAFETY: the stream owns the descriptor and outlives this call.
-        let descriptor = unsafe { BorrowedFd::borrow_raw(self.0.borrow().as_raw_fd()) };
-        call(SockRef::from(&descriptor))
-    }
 }
 
 impl Stream for UringStream {
     async fn read(&self, buffer: &mut BytesMut) -> io::Result<usize> {
-        assert!(buffer.capacity() > buffer.len());
-        poll_fn(|context| {
-            let spare = buffer.spare_capacity_mut();
-            // SAFETY: glommio passes the slice straight to `recv`, so nothing reads its uninitialised bytes.
-            let spare = unsafe { std::slice::from_raw_parts_mut(spare.as_mut_ptr().cast(), spare.len()) };
-            let received = ready!(Pin::new(&mut *self.0.borrow_mut()).poll_read(context, spare))?;
-            // SAFETY: the kernel has just filled that many bytes of the spare capacity.
-            unsafe { buffer.set_len(buffer.len() + received) };
-            Poll::Ready(Ok(received))
+        let spare = buffer.spare_capacity_mut();
+        assert!(!spare.is_empty());
+        let received = poll_fn(|context| {
+            self.watch
+                .poll_read(context, spare.len(), || self.socket.recv_with_flags(spare, libc::MSG_DONTWAIT))
         })
-        .await
+        .await?;
+        // SAFETY: the kernel has just filled that many bytes of the spare capacity.
+        unsafe { buffer.set_len(buffer.len() + received) };
+        Ok(received)
     }
 
     async fn write(&self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
         poll_fn(|context| {
-            let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
-            match self.with_socket(|socket| socket.send_vectored_with_flags(slices, flags)) {
-                // An ordinary write is the only way to have glommio watch the socket for room.
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    Pin::new(&mut *self.0.borrow_mut()).poll_write(context, &slices[0])
-                }
-                sent => Poll::Ready(sent),
-            }
+            self.watch.poll_written(context, self.socket.send_vectored_with_flags(slices, flags))
         })
         .await
     }
 
     fn close(&self) {
-        self.with_socket(|socket| socket.shutdown(Shutdown::Both)).ok();
+        self.socket.shutdown(Shutdown::Both).ok();
     }
 }
 
