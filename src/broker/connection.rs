@@ -15,7 +15,7 @@ use kafka_protocol::messages::ApiKey;
 
 use super::api::{self, Client, Reply};
 use super::shard::Shard;
-use crate::platform::{Charge, Platform, Signal, Stream, timeout};
+use crate::platform::{Budget, Charge, Platform, Signal, Stream, timeout};
 use crate::protocol::{BadRequest, FrameError, FrameReader, Gathered, RawRequest};
 
 /// Produce requests of one connection that may wait for the disk at once.
@@ -31,6 +31,8 @@ const TRANSFER_LIMIT: Duration = Duration::from_secs(60);
 const CONTENDED_MIN_BYTES_PER_S: usize = 32 << 10;
 /// Replies that are ready go out in one write, until they come to this.
 const COALESCE_BYTES: usize = 64 << 10;
+/// What a slow client may hold outside every budget.
+const STALLED_PRIVATE_MAX_BYTES: usize = 128 << 10;
 
 #[derive(Debug, thiserror::Error)]
 enum End {
@@ -55,6 +57,16 @@ struct Connection<P: Platform, S> {
     /// Requests that have been read and whose replies have not been sent.
     unanswered: Cell<usize>,
     changed: Signal,
+}
+
+/// Replies that are ready and not yet sent.
+#[derive(Default)]
+struct Outgoing {
+    bytes: Gathered,
+    /// One for each request answered.
+    charges: Vec<Charge>,
+    /// About how much of `bytes` is not in the logs' buffers, which have budgets of their own.
+    private_bytes: usize,
 }
 
 /// Serves a connection that came from `peer` to the listener with this name, until it ends.
@@ -100,10 +112,12 @@ impl<P: Platform, S: Stream> Connection<P, S> {
             // Reading ahead of a waiting request is how we notice that its client has gone.
             let size = self.next_size(&mut frames).await?;
             self.until_unanswered(if overlap { IN_FLIGHT_MAX - 1 } else { 0 }).await;
-            let budget = self.shard.request_budget(size);
+            let budget = self
+                .shard
+                .request_budget(frames.peek().starts_with(&(ApiKey::Fetch as i16).to_be_bytes()), size);
             let charge = budget.charge(size + REQUEST_OVERHEAD_BYTES).await;
             // An appended batch is a slice of its frame, so the charge lasts until the batch is durable.
-            let frame = charge.attach(self.body(&mut frames, size).await?);
+            let frame = charge.attach(self.body(&mut frames, size, budget).await?);
             let (reply, elements) = match RawRequest::parse(frame) {
                 Ok(request) => {
                     overlap = request.key == ApiKey::Produce;
@@ -135,15 +149,13 @@ impl<P: Platform, S: Stream> Connection<P, S> {
         }
     }
 
-    async fn body(&self, frames: &mut FrameReader, size: usize) -> Result<Bytes, End> {
+    async fn body(&self, frames: &mut FrameReader, size: usize, budget: &Budget) -> Result<Bytes, End> {
         for _ in 0..TRANSFER_LIMIT.div_duration_f32(PATIENCE) as u32 {
             let before = frames.buffered();
             if let Some(frame) = timeout::<P, _>(PATIENCE, frames.body(&self.stream, size)).await {
                 return Ok(frame?);
             }
-            if frames.buffered() - before < CONTENDED_MIN_BYTES_PER_S
-                && self.shard.request_budget(size).has_waiters()
-            {
+            if frames.buffered() - before < CONTENDED_MIN_BYTES_PER_S && budget.has_waiters() {
                 break;
             }
         }
@@ -151,49 +163,58 @@ impl<P: Platform, S: Stream> Connection<P, S> {
     }
 
     async fn send_replies(&self) -> Result<(), End> {
-        let mut out = Gathered::default();
-        let mut answered = 0;
+        let mut out = Outgoing::default();
         loop {
             let next = self.replies.borrow_mut().pop_front();
-            let Some((mut pending, _charge)) = next else {
-                self.flush(&mut out, &mut answered).await?;
+            let Some((mut pending, charge)) = next else {
+                self.flush(&mut out).await?;
                 self.changed.until(|| !self.replies.borrow().is_empty()).await;
                 continue;
             };
-            let ready =
-                if answered > 0 && out.len() < COALESCE_BYTES { poll_once(&mut pending).await } else { None };
+            let may_join = !out.charges.is_empty() && out.bytes.len() < COALESCE_BYTES;
+            let ready = if may_join { poll_once(&mut pending).await } else { None };
             let reply = match ready {
                 Some(reply) => reply,
                 None => {
-                    self.flush(&mut out, &mut answered).await?;
+                    self.flush(&mut out).await?;
                     pending.await
                 }
             };
-            answered += 1;
             match reply {
-                Reply::Frame(frame) => out.push(frame),
-                Reply::Gathered(frame) => out.append(frame),
+                Reply::Frame(frame) => {
+                    out.private_bytes += frame.len();
+                    out.bytes.push(frame);
+                }
+                Reply::Gathered(frame) => {
+                    out.private_bytes += charge.amount();
+                    out.bytes.append(frame);
+                }
                 Reply::Nothing => {}
-                Reply::Close => return self.flush(&mut out, &mut answered).await,
+                Reply::Close => return self.flush(&mut out).await,
             }
+            out.charges.push(charge);
         }
     }
 
-    async fn flush(&self, out: &mut Gathered, answered: &mut usize) -> Result<(), End> {
-        if *answered == 0 {
+    async fn flush(&self, out: &mut Outgoing) -> Result<(), End> {
+        let (answered, private_bytes) = (out.charges.len(), std::mem::take(&mut out.private_bytes));
+        if answered == 0 {
             return Ok(());
         }
-        let mut sent = timeout::<P, _>(PATIENCE, out.send(&self.stream)).await;
+        let mut sent = timeout::<P, _>(PATIENCE, out.bytes.send(&self.stream)).await;
+        out.charges.clear();
         if sent.is_none() {
             // The slices pin buffers that appends and other readers need, so a slow client gets its own copy.
-            if let Some(charge) = self.shard.slow_responses.try_charge(out.len()) {
-                let copy = charge.attach(out.take_copy());
-                out.push(copy);
+            if let Some(charge) = self.shard.slow_responses.try_charge(out.bytes.len()) {
+                let copy = charge.attach(out.bytes.take_copy());
+                out.bytes.push(copy);
+            } else if private_bytes > STALLED_PRIVATE_MAX_BYTES {
+                return Err(End::SlowReader);
             }
-            sent = timeout::<P, _>(TRANSFER_LIMIT, out.send(&self.stream)).await;
+            sent = timeout::<P, _>(TRANSFER_LIMIT, out.bytes.send(&self.stream)).await;
         }
         sent.ok_or(End::SlowReader)?.map_err(FrameError::Io)?;
-        self.unanswered.set(self.unanswered.get() - std::mem::take(answered));
+        self.unanswered.set(self.unanswered.get() - answered);
         self.changed.raise();
         Ok(())
     }

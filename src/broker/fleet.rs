@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use futures_util::future::{join_all, select_all};
 
+use super::metadata_floor;
 use super::shard::Node;
 use super::view::{ShardId, View};
 use crate::platform::Platform;
@@ -21,7 +22,10 @@ impl<P: Platform> Fleet<P> {
         view: &View,
         new: Vec<(ShardId, LogSpec)>,
         mut recovered: BTreeMap<PartitionId, RecoveredLog>,
-    ) {
+    ) -> io::Result<()> {
+        if !new.is_empty() {
+            metadata_floor::raise::<P>(&self.0.config.data_dir, &view.image).await?;
+        }
         let mailboxes = &self.0.mailboxes;
         let mut lists: Vec<_> = mailboxes.iter().map(|_| Vec::new()).collect();
         for (shard, spec) in new {
@@ -40,6 +44,7 @@ impl<P: Platform> Fleet<P> {
             })
         });
         join_all(updates).await;
+        Ok(())
     }
 
     /// Completes if any shard's disk fails.

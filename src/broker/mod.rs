@@ -5,6 +5,7 @@ mod api;
 mod connection;
 mod data_dir;
 mod fleet;
+mod metadata_floor;
 pub mod plan;
 mod server;
 mod shard;

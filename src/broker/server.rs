@@ -9,12 +9,12 @@ use anyhow::{Context, anyhow};
 use futures_lite::future::or;
 
 use super::accept::{self, Bound};
-use super::data_dir;
 use super::fleet::Fleet;
 use super::plan::{Host, Plan};
 use super::shard::{Inbox, Mailbox, Node, Shard};
 use super::view::View;
-use crate::cluster::{Controller, Identity, Quorum, Registration};
+use super::{data_dir, metadata_floor};
+use crate::cluster::{Controller, Identity, MetadataLog, Quorum, Registration};
 use crate::config::BrokerConfig;
 use crate::partition::Producers;
 use crate::platform::Platform;
@@ -41,6 +41,7 @@ async fn run(config: Arc<BrokerConfig>, plan: Plan, stop: impl Future<Output = (
 
     let identity = Identity::establish::<Uring>(dir, config.node_id.map(NodeId)).await?;
     let quorum = Quorum::open(dir, &identity).await?;
+    metadata_floor::check::<Uring>(dir, &quorum.image()).await?;
     let (controller, handle) = Controller::new(quorum.clone(), config.clone());
     let image = controller.register(&registration(&config, &identity, &listeners)).await?;
 
@@ -60,7 +61,7 @@ async fn run(config: Arc<BrokerConfig>, plan: Plan, stop: impl Future<Output = (
         start_shard(id, node.clone(), inbox, journal).await?;
     }
     let fleet = Fleet(node.clone());
-    fleet.publish(&view, logs, recovered.logs).await;
+    fleet.publish(&view, logs, recovered.logs).await?;
     let addresses =
         listeners.iter().map(|listener| listener.address.to_string()).collect::<Vec<_>>().join(" and ");
     accept::start(listeners, &node)?;
@@ -73,7 +74,7 @@ async fn run(config: Arc<BrokerConfig>, plan: Plan, stop: impl Future<Output = (
 
     let control = controller.run::<Uring>(async |image| {
         let new = view.advance(image, &config, shards);
-        fleet.publish(&view, new, BTreeMap::new()).await;
+        fleet.publish(&view, new, BTreeMap::new()).await
     });
     let failure =
         async { Err(anyhow!("stopping, so that nothing unsafe is acknowledged: {}", fleet.failure().await)) };
@@ -93,7 +94,10 @@ async fn run(config: Arc<BrokerConfig>, plan: Plan, stop: impl Future<Output = (
 async fn check_file_system(config: &BrokerConfig) -> anyhow::Result<&'static str> {
     let dir = &config.data_dir;
     let fix = "choose a writable directory on ext4 or XFS with --data-dir";
-    uring::self_test(dir).await.map_err(|error| anyhow!("{error}; {fix}"))?;
+    uring::self_test(dir).await.map_err(|error| match error.kind() {
+        std::io::ErrorKind::StorageFull => anyhow!("{error}; free some space on that disk"),
+        _ => anyhow!("{error}; {fix}"),
+    })?;
     if !host::file_system(dir)?.in_memory {
         return Ok("on");
     }

@@ -92,8 +92,9 @@ pub struct Shard<P: Platform> {
     pub node: Arc<Node<P>>,
     pub store: Rc<Store<P>>,
     pub inflater: Inflater,
-    /// Requests are charged by their size to one of three budgets, so stalled large ones cannot block small ones.
-    requests: [Budget; 3],
+    /// Requests are charged by their size, so stalled large ones cannot block small ones. Small fetches
+    /// have a budget of their own, because they hold it while they wait.
+    requests: [Budget; 4],
     /// Private copies of responses that slow clients have yet to read.
     pub slow_responses: Budget,
     view: RefCell<Rc<View>>,
@@ -111,7 +112,7 @@ impl<P: Platform> Shard<P> {
             id,
             store: Store::start(node.config.data_dir.clone(), journal, plan.storage.clone()).await?,
             inflater: Inflater::default(),
-            requests: [4, 2, 4].map(|share| Budget::new(plan.request_bytes / share)),
+            requests: [1, 2, 3, 2].map(|eighths| Budget::new(plan.request_bytes / 8 * eighths)),
             slow_responses: Budget::new(plan.slow_response_bytes),
             view: RefCell::default(),
             partitions: RefCell::default(),
@@ -157,8 +158,9 @@ impl<P: Platform> Shard<P> {
         self.partitions.borrow().get(&id).cloned().ok_or(ResponseError::UnknownTopicOrPartition)
     }
 
-    pub fn request_budget(&self, frame_bytes: usize) -> &Budget {
-        &self.requests[usize::from(frame_bytes > 64 << 10) + usize::from(frame_bytes > 2 << 20)]
+    pub fn request_budget(&self, is_fetch: bool, frame_bytes: usize) -> &Budget {
+        let by_size = usize::from(frame_bytes > 64 << 10) + usize::from(frame_bytes > 2 << 20);
+        &self.requests[if is_fetch && by_size == 0 { 0 } else { 1 + by_size }]
     }
 
     /// A partition that cannot be opened has failed the store, which stops the broker.

@@ -57,7 +57,8 @@ pub fn run(Args { file, overrides, data_dir, listen, shards, cpus }: Args) -> an
 fn start_logging() -> anyhow::Result<()> {
     let wanted = std::env::var("WEIRLOG_LOG").unwrap_or_else(|_| "info".into());
     // glommio reports our way of turning polled I/O off as an error, and openraft narrates every step.
-    let filter = EnvFilter::try_new(format!("glommio=off,openraft=error,{wanted}"));
+    // The failures of both reach us as values.
+    let filter = EnvFilter::try_new(format!("glommio=off,openraft=off,{wanted}"));
     tracing_subscriber::fmt()
         .with_env_filter(filter.map_err(|error| anyhow::anyhow!("cannot read WEIRLOG_LOG: {error}"))?)
         .with_writer(std::io::stderr)

@@ -74,12 +74,15 @@ impl<L: MetadataLog> Controller<L> {
     }
 
     /// Serves commands until every handle is dropped. `publish` must bring the shards up to an image.
-    pub async fn run<P: Platform>(mut self, mut publish: impl AsyncFnMut(Image)) -> anyhow::Result<()> {
+    pub async fn run<P: Platform>(
+        mut self,
+        mut publish: impl AsyncFnMut(Image) -> std::io::Result<()>,
+    ) -> anyhow::Result<()> {
         while let Some(command) = self.commands.next().await {
             match command {
                 Command::CreateTopics { topics, validate_only, reply } => {
                     let created = self.create_topics::<P>(&topics, validate_only).await?;
-                    publish(self.log.image()).await;
+                    publish(self.log.image()).await?;
                     reply.send(created).ok();
                 }
                 Command::ProducerId { reply } => drop(reply.send(self.producer_id().await?)),
@@ -104,8 +107,9 @@ impl<L: MetadataLog> Controller<L> {
         wanted: &[NewTopic],
         validate_only: bool,
     ) -> anyhow::Result<Created> {
+        let free_bytes = P::free_bytes(&self.config.data_dir).await?;
         let decide = |image: &Image| {
-            topics::create_topics(image, &self.config, wanted, || TopicId(random_uuid::<P>()))
+            topics::create_topics(image, &self.config, free_bytes, wanted, || TopicId(random_uuid::<P>()))
         };
         if validate_only {
             return Ok(decide(&self.log.image()));

@@ -7,11 +7,11 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::ResponseError::*;
 
 use super::image::{Image, PartitionState, Topic};
-use crate::config::{BrokerConfig, check_topic_setting};
+use crate::config::{BrokerConfig, PARTITIONS_PER_REQUEST_MAX, check_topic_setting};
 use crate::types::{NodeId, TopicId};
 
-/// The most partitions that one request may create.
-const PARTITIONS_PER_REQUEST_MAX: usize = 10_000;
+/// The disk space that an empty partition's folder and files take.
+const PARTITION_DISK_BYTES: u64 = 16 << 10;
 /// With `-99999`, a longer name would not fit a folder's 255 bytes.
 const NAME_MAX_BYTES: usize = 249;
 
@@ -58,6 +58,7 @@ pub fn check_topic_name(name: &str) -> Result<(), Refusal> {
 pub fn create_topics(
     image: &Image,
     config: &BrokerConfig,
+    free_bytes: u64,
     wanted: &[NewTopic],
     mut new_id: impl FnMut() -> TopicId,
 ) -> Vec<Result<Arc<Topic>, Refusal>> {
@@ -74,6 +75,8 @@ pub fn create_topics(
         wanted.iter().map(|topic| &topic.name).filter(|name| !seen.insert(*name)).collect();
     // Each topic is judged beside those before it.
     let mut image = image.clone();
+    let mut disk_room =
+        (free_bytes.saturating_sub(config.disk_reserve_bytes) / PARTITION_DISK_BYTES) as usize;
     let create = |topic: &NewTopic| {
         if repeated.contains(&topic.name) {
             return refuse(InvalidRequest, "Duplicate topic name.");
@@ -91,6 +94,13 @@ pub fn create_topics(
             );
             return refuse(PolicyViolation, message);
         }
+        let Some(room_left) = disk_room.checked_sub(replicas.len()) else {
+            return refuse(
+                KafkaStorageError,
+                "The broker's disk is nearly full (weirlog.disk.reserve.bytes).",
+            );
+        };
+        disk_room = room_left;
         let partitions = replicas.into_iter().map(first_state).collect();
         let created = Arc::new(Topic { id: new_id(), name: topic.name.as_str().into(), configs, partitions });
         image.add_topic(created.clone());

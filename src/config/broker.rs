@@ -12,6 +12,9 @@ use super::units::parse_cpu_list;
 /// Stands for "never", and can still be added to an instant or counted in 64-bit nanoseconds.
 const DURATION_MAX: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
+/// The most partitions that one request may create.
+pub const PARTITIONS_PER_REQUEST_MAX: usize = 10_000;
+
 /// `table.rs` explains each field, and what it means when unset.
 #[derive(Clone, Debug, PartialEq)]
 pub struct BrokerConfig {

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::broker::BrokerConfig;
+use super::broker::{BrokerConfig, PARTITIONS_PER_REQUEST_MAX};
 use super::endpoint::Endpoint;
 use super::entries::{Entries, Entry};
 use super::error::{ConfigError, Origin, printable};
@@ -134,7 +134,7 @@ fn check_combinations(entries: &Entries) -> Result<(), ConfigError> {
     if let Some(entry) = entries.deciding(&table::DATA_DIRS)
         && items(&entry.value).count() != 1
     {
-        return Err(entry.error("expected exactly one directory; this version of weirlog cannot use several"));
+        return Err(entry.error("expected exactly one directory"));
     }
     // Kafka refuses it too: whoever meant "no limit" would lose every topic's data.
     if let Some(entry) = entries.deciding(&table::RETENTION_MS)
@@ -182,6 +182,17 @@ fn doubts(entries: &Entries, config: &BrokerConfig) -> Vec<String> {
     for setting in [&table::DATA_DIRS, &table::RACK] {
         warn(setting, &decorated, "quotes and a trailing comment are part of the value");
     }
+    warn(
+        &table::DATA_DIRS,
+        &|entry| entry.value.starts_with('~'),
+        "`~` is a name here, not a home directory",
+    );
+    warn(
+        &table::NUM_PARTITIONS,
+        &|entry| number(entry) > Some(PARTITIONS_PER_REQUEST_MAX as i64),
+        "one request may create 10000 partitions, so topics that rely on this cannot be created",
+    );
+    warn(&table::CLEANUP_POLICY, &|entry| entry.value != "delete", table::ONLY_KEYS);
     let several = |entry: &Entry| number(entry) > Some(1);
     warn(
         &table::REPLICATION_FACTOR,

@@ -24,7 +24,7 @@ mod topic;
 mod units;
 mod value;
 
-pub use broker::BrokerConfig;
+pub use broker::{BrokerConfig, PARTITIONS_PER_REQUEST_MAX};
 pub use endpoint::Endpoint;
 pub use listeners::Listener;
 pub use load::{Sources, load};

@@ -25,7 +25,7 @@ const DURABLE: &str = "every acknowledgement is already durable";
 const AS_SENT: &str = "batches are stored as sent";
 const OWN_INDEXES: &str = "weirlog sizes its own indexes";
 const NO_COMPACTION: &str = "weirlog does not compact";
-const ONLY_KEYS: &str =
+pub(super) const ONLY_KEYS: &str =
     "weirlog does not compact, though `compact` requires keys and only `delete` expires records";
 const NO_TIERS: &str = "weirlog has no tiered storage";
 const NO_REPLICAS: &str = "a lone broker does not replicate";

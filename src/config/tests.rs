@@ -152,9 +152,14 @@ fn a_flood_of_unknown_keys_is_summed_up() {
 
 #[test]
 fn valid_but_doubtful_values_get_a_warning() {
-    for text in
-        ["log.dirs=\"a\"", "default.replication.factor=3", "advertised.listeners=PLAINTEXT://b.example:9092"]
-    {
+    for text in [
+        "log.dirs=\"a\"",
+        "log.dirs=~/a",
+        "num.partitions=20000",
+        "log.cleanup.policy=compact",
+        "default.replication.factor=3",
+        "advertised.listeners=PLAINTEXT://b.example:9092",
+    ] {
         assert_eq!(accepted(text).warnings.len(), 1, "{text}");
     }
 }

@@ -35,7 +35,7 @@ impl OwnBroker {
         let cpus = cpus.iter().map(usize::to_string).collect::<Vec<_>>().join(",");
         program.args(["serve", "--listen", "127.0.0.1:0", "--data-dir"]).arg(scratch.path());
         // A filter meant for this process could hide the line that we wait for.
-        program.args(["--cpus", &cpus]).env_remove("RUST_LOG");
+        program.args(["--cpus", &cpus]).env_remove("WEIRLOG_LOG");
         program.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
         let mut child = host::spawn_dependent(&mut program).context("cannot start a broker")?;
         let stderr = child.stderr.take().expect("stderr is piped");

@@ -37,6 +37,11 @@ struct Run {
 /// Carries out a run. Faults in the broker's answers are in the report; an error means there is no report.
 pub fn run(mut settings: Settings) -> Result<Report> {
     settings.check_resources(host::memory_bytes(), host::open_file_limit())?;
+    if settings.is_too_coarse_for_its_rate() {
+        super::note(
+            "warning: at this --rate the run sends fewer than ten requests a producer; lower --batch-size",
+        );
+    }
     let mut run = Run { cpus: host::usable_cpus(), broker: None, interrupted: Arc::default() };
     for signal in [SIGINT, SIGTERM] {
         signal_hook::flag::register(signal, run.interrupted.clone())?;

@@ -58,6 +58,12 @@ impl Settings {
         (self.batch_records * self.batches_per_request) as u64
     }
 
+    /// Whether so few requests are sent that rounding to whole ones distorts the measured rate.
+    pub(super) fn is_too_coarse_for_its_rate(&self) -> bool {
+        let least = 10 * self.request_records() * self.producers as u64;
+        self.rate.is_some_and(|rate| rate as f64 * self.duration.as_secs_f64() < least as f64)
+    }
+
     /// An upper bound on a batch before compression.
     pub(super) fn batch_bytes(&self) -> usize {
         HEADER_BYTES + self.batch_records * (self.record_bytes + RECORD_OVERHEAD_BYTES)

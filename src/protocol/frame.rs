@@ -40,6 +40,11 @@ impl FrameReader {
         self.buffer.len()
     }
 
+    /// The start of the frame whose size was just returned, as far as it has come.
+    pub fn peek(&self) -> &[u8] {
+        &self.buffer[PREFIX_BYTES..]
+    }
+
     /// Waits for the next frame's size, and for enough of it to show that the peer does more than announce.
     pub async fn size(&mut self, stream: &impl Stream, limit: usize) -> Result<usize, FrameError> {
         loop {

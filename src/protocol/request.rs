@@ -29,6 +29,7 @@ pub struct RawRequest {
     pub header: RequestHeader,
     /// Its array elements and tagged fields, which is what decoding and answering it cost.
     pub elements: usize,
+    pub frame_bytes: usize,
     body: Bytes,
 }
 
@@ -49,10 +50,10 @@ impl RawRequest {
         let mut guard = Guard::new(&frame, version, header_version >= 2);
         let walked = guard.header().and_then(|()| guard.walk(&api.shape));
         walked.map_err(|violation| BadRequest::Shape(key, violation))?;
-        let elements = guard.elements();
+        let (elements, frame_bytes) = (guard.elements(), frame.len());
         let header = RequestHeader::decode(&mut frame, header_version);
         let header = header.map_err(|error| BadRequest::Content(key, error.to_string()))?;
-        Ok(Self { key, header, elements, body: frame })
+        Ok(Self { key, header, elements, frame_bytes, body: frame })
     }
 
     pub fn version(&self) -> i16 {

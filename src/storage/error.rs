@@ -7,21 +7,21 @@ use crate::types::Position;
 
 /// A file does not hold what was made durable in it.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("{} is damaged at byte {position}: {problem}", path.display())]
+#[error("{} is damaged{}: {problem}", path.display(), position.map(|at| format!(" at byte {at}")).unwrap_or_default())]
 pub struct Damage {
     pub path: PathBuf,
-    pub position: Position,
+    pub position: Option<Position>,
     pub problem: String,
 }
 
 impl Damage {
     pub fn new(path: &Path, position: Position, problem: impl Into<String>) -> Self {
-        Self { path: path.to_owned(), position, problem: problem.into() }
+        Self { path: path.to_owned(), position: Some(position), problem: problem.into() }
     }
 
     /// For a fault that has no one place in the file.
     pub fn whole(path: &Path, problem: impl Into<String>) -> Self {
-        Self::new(path, Position(0), problem)
+        Self { path: path.to_owned(), position: None, problem: problem.into() }
     }
 }
 

@@ -13,6 +13,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::Limits;
 use super::checkpoint::journal_dir;
+use super::journal_count::JournalCount;
 use crate::platform::{BLOCK_BYTES, DirectFile, Platform, Writes};
 use crate::types::Position;
 
@@ -180,7 +181,8 @@ impl<P: Platform> Journal<P> {
 
     /// Adds a file. It gets its name only when it is whole.
     pub async fn add_file(&self) -> io::Result<()> {
-        let path = file_path(&self.data_dir, self.shard, self.state.borrow().last_commits.len());
+        let number = self.state.borrow().last_commits.len();
+        let path = file_path(&self.data_dir, self.shard, number);
         let draft = path.with_extension("journal.new");
         P::write(&draft, Position(0), Vec::new()).await?;
         let file = P::open(&draft, Writes::Plain).await?;
@@ -193,6 +195,9 @@ impl<P: Platform> Journal<P> {
         file.sync().await?;
         P::rename(&draft, &path).await?;
         P::sync(&journal_dir(&self.data_dir)).await?;
+        JournalCount { files: number + 1, file_bytes: self.file_bytes }
+            .save::<P>(&self.data_dir, self.shard)
+            .await?;
         self.state.borrow_mut().last_commits.push(0);
         Ok(())
     }

@@ -10,6 +10,7 @@ mod error;
 mod folder;
 mod index;
 mod journal;
+mod journal_count;
 mod journal_scan;
 mod layout;
 mod log;

@@ -13,6 +13,7 @@ use futures_util::{StreamExt, stream};
 
 use super::checkpoint::{self, Checkpoint, Mark, journal_dir};
 use super::folder::Folder;
+use super::journal_count::{self, JournalCount};
 use super::log_recovery::recover_log;
 use super::shared::Shared;
 use super::{Damage, Derived, Envelope, Limits, LogSpec, StorageError, journal, journal_scan};
@@ -60,7 +61,7 @@ pub async fn recover<P: Platform, D: Derived>(
     for name in &names {
         if let Some((shard, _)) = journal::parse_name(name) {
             journals.entry(shard).or_default().push(dir.join(name));
-        } else if let Some(shard) = checkpoint::shard_of(name) {
+        } else if let Some(shard) = checkpoint::shard_of(name).or_else(|| journal_count::shard_of(name)) {
             journals.entry(shard).or_default();
         }
     }
@@ -73,8 +74,9 @@ pub async fn recover<P: Platform, D: Derived>(
         waiting: specs.iter().map(|spec| (spec.id, spec)).collect(),
         logs: BTreeMap::new(),
     };
-    let mut released = BTreeMap::new();
+    let (mut released, mut counts) = (BTreeMap::new(), BTreeMap::new());
     for &shard in journals.keys() {
+        counts.insert(shard, JournalCount::verified::<P>(data_dir, shard).await?);
         let own = Checkpoint::load::<P>(&checkpoint::shard_path(data_dir, shard)).await?;
         let own = own.filter(|own| own.run == start.run).unwrap_or_default();
         released.insert(shard, own.released);
@@ -94,7 +96,7 @@ pub async fn recover<P: Platform, D: Derived>(
     for path in &replay.held {
         P::remove(path).await?;
     }
-    let files = keep_reusable::<P>(data_dir, &names, shards, limits).await?;
+    let files = keep_reusable::<P>(data_dir, &names, &counts, shards, limits).await?;
     let journals = files.into_iter().enumerate().map(|(shard, files)| JournalStart { run, shard, files });
     Ok(Recovered { logs: replay.logs, journals: journals.collect() })
 }
@@ -107,7 +109,10 @@ async fn load_start<P: Platform>(
     let path = checkpoint::start_path(data_dir);
     match Checkpoint::load::<P>(&path).await? {
         Some(start) => Ok(start),
-        None if has_journals => Err(Damage::whole(&path, "the file is missing").into()),
+        None if has_journals => {
+            let problem = "the file is missing; restore it, or move its folder away to give up what only the journal holds";
+            Err(Damage::whole(&path, problem).into())
+        }
         None => {
             if has_logs {
                 let dir = journal_dir(data_dir);
@@ -173,18 +178,25 @@ impl<P: Platform> Replay<'_, P> {
 async fn keep_reusable<P: Platform>(
     data_dir: &Path,
     names: &[String],
+    counts: &BTreeMap<usize, JournalCount>,
     shards: usize,
     limits: &Limits,
 ) -> io::Result<Vec<usize>> {
     let dir = journal_dir(data_dir);
     let mut kept = vec![0; shards];
-    for (shard, file) in names.iter().filter_map(|name| journal::parse_name(name)).collect::<BTreeSet<_>>() {
-        let path = journal::file_path(data_dir, shard, file);
-        let wanted = kept.get(shard) == Some(&file) && file < limits.journal_files;
-        if wanted && P::length(&path).await?.0 == limits.journal_file_bytes as u64 {
-            kept[shard] += 1;
-        } else {
-            P::remove(&path).await?;
+    for (&shard, &count) in counts {
+        let reusable = shard < shards && count.file_bytes == limits.journal_file_bytes;
+        let files = if reusable { count.files.min(limits.journal_files) } else { 0 };
+        if files < count.files {
+            JournalCount { files, ..count }.save::<P>(data_dir, shard).await?;
+        }
+        if reusable {
+            kept[shard] = files;
+        }
+    }
+    for (shard, file) in names.iter().filter_map(|name| journal::parse_name(name)) {
+        if kept.get(shard).is_none_or(|kept| file >= *kept) {
+            P::remove(&journal::file_path(data_dir, shard, file)).await?;
         }
     }
     for name in names.iter().filter(|name| checkpoint::shard_of(name).is_some() || name.ends_with(".new")) {

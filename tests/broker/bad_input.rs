@@ -87,11 +87,45 @@ fn readers_that_stop_reading_do_not_stop_producers() {
             assert_eq!(bystander.produce("t", 0, batch(&[&[round; 100_000]])).0, 0);
         }
         let mut reader = broker.client();
-        (0..20).for_each(|_| drop(reader.send(12, &fetch_request("t", &[(0, 1 + 10 * i64::from(round))]))));
+        for _ in 0..20 {
+            reader.send(12, &fetch_request("t", &[(0, 1 + 10 * i64::from(round))]));
+        }
         stopped.push(reader);
     }
     drop(stopped);
     assert_eq!(bystander.read("t", 0, 0).len(), 201);
+}
+
+#[test]
+fn long_polls_give_way_when_their_memory_is_needed() {
+    let (broker, mut bystander) = broker_with_one_record(&["weirlog.memory.bytes=16MiB"]);
+    bystander.create("wide", 500, &[]);
+    let from: Vec<_> = (0..500).map(|partition| (partition, 0)).collect();
+    let poll = |_| {
+        let mut poller = broker.client();
+        poller.send(12, &fetch_request("wide", &from).with_max_wait_ms(300_000));
+        poller
+    };
+    let _pollers: Vec<_> = (0..40).map(poll).collect();
+    assert_eq!(bystander.produce("t", 0, batch(&[b"second"])), (0, 1));
+    assert_eq!(bystander.read("t", 0, 0).len(), 2);
+}
+
+#[test]
+fn a_client_that_does_not_read_a_huge_answer_is_closed_when_there_is_no_room_for_it() {
+    let (broker, mut bystander) = broker_with_one_record(&["weirlog.memory.bytes=16MiB"]);
+    let names: Vec<_> = (0..200_000).map(|n| format!("?{n:060}")).collect();
+    let request = metadata_request(&names.iter().map(String::as_str).collect::<Vec<_>>());
+    let stall = |_| {
+        let mut client = broker.client();
+        client.send(12, &request.clone().with_allow_auto_topic_creation(false));
+        client
+    };
+    let _stalled: Vec<_> = (0..3).map(stall).collect();
+    let began = std::time::Instant::now();
+    broker.wait_for_log("it does not read its responses");
+    assert!(began.elapsed().as_secs() < 55, "it was closed only by the limit for any transfer");
+    assert_eq!(bystander.read("t", 0, 0).len(), 1);
 }
 
 #[test]

@@ -45,7 +45,7 @@ pub struct Broker {
     pub dir: TempDir,
     pub address: String,
     pub shards: usize,
-    overrides: Vec<String>,
+    pub overrides: Vec<String>,
     pub process: Child,
     log: Arc<Mutex<String>>,
 }

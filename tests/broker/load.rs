@@ -29,6 +29,7 @@ fn on_its_own_it_starts_a_broker_reports_and_cleans_up() {
     let mut command = weirlog();
     command
         .current_dir(dir.path())
+        .env("WEIRLOG_LOG", "warn")
         .args("load --duration 1s --warmup 0s --rate 5000 --json report.json".split(' '));
     let output = command.output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));

@@ -113,10 +113,13 @@ fn retries_of_the_last_five_batches_keep_their_offsets_through_kill_and_clean_st
 }
 
 #[test]
-fn a_nearly_full_disk_refuses_produce_with_a_retriable_error() {
-    let broker = Broker::with(&["weirlog.disk.reserve.bytes=1000TiB"]);
+fn a_nearly_full_disk_refuses_produce_and_new_topics_with_a_retriable_error() {
+    let mut broker = Broker::start();
+    broker.client().create("t", 1, &[]);
+    broker.overrides.push("weirlog.disk.reserve.bytes=1000TiB".into());
+    broker.kill_and_restart(2);
     let mut client = broker.client();
-    client.create("t", 1, &[]);
+    assert_eq!(client.call(12, &metadata_request(&["new"])).topics[0].error_code, 56);
     assert_eq!(client.produce("t", 0, batch(&[b"x"])), (56, -1));
     assert_eq!(client.offset("t", 0, -1), (0, 0));
     broker.wait_for_log("produce is refused until space is freed");

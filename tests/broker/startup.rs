@@ -44,6 +44,24 @@ fn a_port_or_a_directory_in_use_is_refused() {
 }
 
 #[test]
+fn metadata_that_is_older_than_the_data_is_refused_every_time_and_costs_no_record() {
+    let mut broker = Broker::start();
+    let log = broker.path("metadata/log");
+    let old = fs::read(&log).unwrap();
+    broker.client().create("t", 1, &[]);
+    broker.client().produce("t", 0, crate::wire::batch(&[b"kept"]));
+    broker.end("KILL");
+    let whole = fs::read(&log).unwrap();
+    fs::write(&log, old).unwrap();
+    for _ in 0..3 {
+        assert_refused(&mut serve_in(weirlog(), broker.dir.path()), &["restore the newer metadata"]);
+    }
+    fs::write(&log, whole).unwrap();
+    broker.restart();
+    assert_eq!(broker.client().read("t", 0, 0).len(), 1);
+}
+
+#[test]
 fn kafkas_directory_is_refused_and_left_untouched() {
     let dir = scratch();
     fs::write(dir.path().join("meta.properties"), "version=1\n").unwrap();

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use futures_lite::future::or;
 use futures_util::future::{join_all, select_all};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
@@ -13,12 +14,14 @@ use super::{Call, Reply};
 use crate::broker::shard::Shard;
 use crate::broker::view::ShardId;
 use crate::partition::Watermarks;
-use crate::platform::{Platform, timeout};
+use crate::platform::{Budget, Platform, timeout};
 use crate::protocol::{Gathered, encode_fetch_response};
 use crate::storage::Fetched;
 use crate::types::{LeaderEpoch, Offset, PartitionId};
 
 const WAIT_MAX: Duration = Duration::from_secs(300);
+/// How much longer a fetch waits once others need its memory. Any less, and its client would spin.
+const CROWDED_WAIT: Duration = Duration::from_millis(100);
 const READ_COMMITTED: i8 = 1;
 
 #[derive(Clone, Copy)]
@@ -31,7 +34,7 @@ struct Wanted {
 type Read = Result<(Watermarks, Fetched), ResponseError>;
 type ByShard = Vec<(ShardId, Vec<Item<Wanted>>)>;
 
-pub async fn fetch<P: Platform>(call: Call<P>, request: FetchRequest) -> Reply {
+pub async fn fetch<P: Platform>(call: Call<P>, request: FetchRequest, frame_bytes: usize) -> Reply {
     let mut response = FetchResponse::default();
     let mut reads = Vec::new();
     // We open no sessions, which tells clients to send full fetches. Epochs 0 and -1 ask for one.
@@ -39,7 +42,7 @@ pub async fn fetch<P: Platform>(call: Call<P>, request: FetchRequest) -> Reply {
         response.error_code = ResponseError::FetchSessionIdNotFound.code();
     } else {
         let wanted = route(&call, &request, &mut reads);
-        poll(&call, &request, &wanted, &mut reads).await;
+        poll(&call, &request, &wanted, call.shard.request_budget(true, frame_bytes), &mut reads).await;
     }
 
     let mut records = Vec::new();
@@ -102,14 +105,15 @@ fn route<P: Platform>(call: &Call<P>, request: &FetchRequest, reads: &mut Vec<Ve
     scatter.into_shards().collect()
 }
 
-/// Reads until there is enough, something is wrong, or the time is up.
+/// Reads until there is enough, something is wrong, or the time is up, or `budget` is needed.
 async fn poll<P: Platform>(
     call: &Call<P>,
     request: &FetchRequest,
     wanted: &ByShard,
+    budget: &Budget,
     reads: &mut [Vec<Read>],
 ) {
-    let deadline = P::now() + Duration::from_millis(request.max_wait_ms.max(0) as u64).min(WAIT_MAX);
+    let mut deadline = P::now() + Duration::from_millis(request.max_wait_ms.max(0) as u64).min(WAIT_MAX);
     let max_bytes = max_bytes(call, request);
     let min_bytes = (request.min_bytes.max(0) as usize).min(max_bytes.max(1));
     let partitions: usize = wanted.iter().map(|(_, items)| items.len()).sum();
@@ -137,8 +141,16 @@ async fn poll<P: Platform>(
             let seen = items.iter().filter_map(seen).collect();
             Box::pin(call.shard.on(*owner, move |owner| until_grown(owner.clone(), seen, share)))
         });
-        if timeout::<P, _>(left, select_all(waits)).await.is_none() && min_bytes == 1 {
-            return;
+        let crowded = async {
+            budget.until_wanted().await;
+            P::sleep(CROWDED_WAIT).await;
+            None
+        };
+        if or(timeout::<P, _>(left, select_all(waits)), crowded).await.is_none() {
+            if min_bytes == 1 {
+                return;
+            }
+            deadline = P::now();
         }
     }
 }

@@ -56,7 +56,7 @@ pub async fn start<P: Platform>(
     let call = Call { shard: shard.clone(), client: client.clone(), version, correlation_id };
     match raw.key {
         ApiKey::Produce => Ok(Box::pin(produce::start(call, raw.decode()?).await)),
-        ApiKey::Fetch => Ok(Box::pin(fetch::fetch(call, raw.decode()?))),
+        ApiKey::Fetch => Ok(Box::pin(fetch::fetch(call, raw.decode()?, raw.frame_bytes))),
         ApiKey::ListOffsets => call.answer(&raw, offsets::list_offsets),
         ApiKey::OffsetForLeaderEpoch => call.answer(&raw, offsets::offset_for_leader_epoch),
         ApiKey::Metadata => call.answer(&raw, metadata::metadata),

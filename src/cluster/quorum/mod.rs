@@ -47,7 +47,7 @@ pub struct Quorum {
 }
 
 impl Quorum {
-    /// Opens the log, founding a quorum of one if it is new, and waits until this node leads.
+    /// Opens the log, founding a quorum of one if it is new, and waits until this node leads and has applied it.
     pub async fn open(data_dir: &Path, identity: &Identity) -> anyhow::Result<Self> {
         let store = LogStore::<Uring>::open(data_dir).await?;
         let machine = Machine::<Uring>::open(data_dir, store.purged()).await?;
@@ -66,6 +66,7 @@ impl Quorum {
             raft.initialize(BTreeMap::from([(identity.raft_id, Member { node: identity.node_id })])).await?;
         }
         raft.wait(None).state(ServerState::Leader, "leading a quorum of one").await?;
+        raft.ensure_linearizable().await?;
         Ok(Self { raft, image })
     }
 

@@ -11,6 +11,9 @@ use super::*;
 /// Every value appended to each partition, by offset.
 type Sent = Rc<RefCell<Vec<Vec<Vec<u8>>>>>;
 
+/// Picks the files whose syncs do nothing.
+type Skipped = fn(&Path) -> bool;
+
 /// The disk during one operation, and what had been promised by then.
 #[derive(Clone)]
 struct Moment {
@@ -122,7 +125,7 @@ fn live(setup: Setup, before: Moment, faults: Faults, mut random: Rng) -> Result
 }
 
 /// Runs three lives, and cuts the power at every moment of each. Returns how many cuts it checked.
-fn explore(seed: u64, skip_sync: Option<fn(&Path) -> bool>) -> Result<usize, String> {
+fn explore(seed: u64, skip_sync: Option<Skipped>) -> Result<usize, String> {
     let mut random = Rng::with_seed(seed);
     let mut setup = random_setup(&mut random);
     let (sent, promised) = (vec![Vec::new(); setup.partitions], vec![Offset(0)..Offset(0); setup.partitions]);
@@ -176,7 +179,7 @@ fn leaving_out_any_kind_of_sync_is_caught() {
     fn named(path: &Path, end: &str) -> bool {
         path.to_str().unwrap().ends_with(end)
     }
-    let kinds: [(&str, fn(&Path) -> bool); 6] = [
+    let kinds: [(&str, Skipped); 6] = [
         ("journal commits", |path| named(path, ".journal")),
         ("segments", |path| named(path, ".log")),
         ("checkpoints", |path| named(path, ".checkpoint.new")),

@@ -32,7 +32,7 @@ fn a_flipped_bit_in_any_part_of_a_batch_fences_only_its_partition() {
             assert_eq!(values_from(&logs[0], Offset(0), 1 << 20).await, Err(ReadError::Unreadable));
             let damage = logs[0].damage().unwrap();
             assert_eq!(
-                (damage.path.to_str().unwrap(), damage.position.0),
+                (damage.path.to_str().unwrap(), damage.position.unwrap().0),
                 (&*segment(0, "log"), 2 * size as u64)
             );
             assert_whole(&logs[1], 3).await;
@@ -105,7 +105,23 @@ fn damage_to_an_acknowledged_commit_or_a_checkpoint_stops_the_start() {
         disk.tamper(path, |file| file[at] ^= 1);
         Setup::default().restart(disk, async move |running| {
             let refusal = running.err().unwrap().to_string();
-            assert!(refusal.starts_with(&format!("{path} is damaged at byte")), "{refusal}");
+            assert!(refusal.starts_with(&format!("{path} is damaged")), "{refusal}");
+        });
+    }
+}
+
+#[test]
+fn a_missing_or_shortened_journal_file_stops_the_start_until_its_count_is_deleted() {
+    let whole = Setup::default().on_new_disk(async |running| produce(&running.logs[0], 3, 10).await);
+    let remove = |disk, path: &'static str| Sim::run(1, disk, Sim::remove(Path::new(path))).1;
+    let mut short = whole.clone();
+    short.tamper(JOURNAL, |file| file.truncate(4096));
+    for (disk, kept) in [(remove(whole, JOURNAL), 0), (short, 1)] {
+        let disk = Setup::default().restart(disk, async |running| {
+            assert!(running.err().unwrap().to_string().starts_with(&format!("{JOURNAL} is damaged")));
+        });
+        Setup::default().restart(remove(disk, "/journal/shard-0.count"), async move |running| {
+            assert_whole(&running.unwrap().logs[0], kept).await;
         });
     }
 }

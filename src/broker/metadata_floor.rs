@@ -1,0 +1,36 @@
+//! The oldest metadata that explains the data directory. A metadata log that has lost its end is valid
+//! in itself, and starting from it would drop the newest topics and what the journal holds of them.
+
+use std::io;
+use std::path::Path;
+
+use anyhow::ensure;
+use bytes::Buf;
+
+use crate::cluster::Image;
+use crate::platform::Platform;
+use crate::storage::Envelope;
+
+const ENVELOPE: Envelope = Envelope { magic: b"WEIRFLOR", version: 1 };
+/// Outside the `metadata` folder, so that restoring an old copy of that does not replace it.
+const NAME: &str = "metadata.floor";
+
+/// Comes before any partition that is new in `image` takes a record.
+pub async fn raise<P: Platform>(data_dir: &Path, image: &Image) -> io::Result<()> {
+    ENVELOPE.save::<P>(&data_dir.join(NAME), &image.version.to_be_bytes()).await
+}
+
+pub async fn check<P: Platform>(data_dir: &Path, image: &Image) -> anyhow::Result<()> {
+    let path = data_dir.join(NAME);
+    let Some(mut payload) = ENVELOPE.load::<P>(&path).await? else { return Ok(()) };
+    let floor = payload.try_get_u64()?;
+    ensure!(
+        image.version >= floor,
+        "{} ends at entry {}, and there are partitions from entry {floor}: restore the newer metadata, or \
+         delete {} to give up the topics that it lacks",
+        data_dir.join("metadata").display(),
+        image.version,
+        path.display()
+    );
+    Ok(())
+}
