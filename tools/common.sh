@@ -1,7 +1,8 @@
 # shellcheck shell=bash
-# What the shell programs in this folder share: finding programs, the cache and the virtualenv.
+# What the shell programs in this folder share: finding programs, and the cached packages.
 
 tools=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+drivers=$tools/checks/drivers
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/weirlog
 
 fail() {
@@ -59,4 +60,21 @@ make_virtualenv() {
   echo "Making a virtualenv in $1"
   python3 -m venv "$1"
   "$1/bin/pip" install --quiet --requirement "$tools/requirements.txt"
+}
+
+# Links the locked npm packages into the Node driver's folder. They too are named for their contents.
+use_node_modules() {
+  require node:nodejs npm:npm
+  local digest
+  digest=$(sha256sum <"$drivers/node/package-lock.json")
+  local packages=$cache/node-${digest:0:12}
+  once "$packages" install_node_modules "$packages"
+  ln -sfT "$packages/node_modules" "$drivers/node/node_modules" ||
+    fail "remove $drivers/node/node_modules, which must be a link into the cache"
+}
+
+install_node_modules() {
+  echo "Installing npm packages in $1"
+  cp "$drivers"/node/{package.json,package-lock.json,.npmrc} "$1"
+  (cd "$1" && npm ci --include=dev --no-audit --no-fund --loglevel=error)
 }

@@ -8,10 +8,9 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import asdict
-from functools import cache
-from pathlib import Path
 
-from brokers import KAFKA, ROOT, run
+import programs
+from brokers import KAFKA, run
 from records import HEADERS, Log, Record
 from topics import Topic
 
@@ -68,13 +67,6 @@ class ConfluentKafka(Client):
         return topic.read(partition, offset, count)
 
 
-@cache
-def franz_binary() -> Path:
-    binary = ROOT / "target" / "franz"
-    run(["go", "build", "-o", binary], timeout_s=600, cwd=Path(__file__).parent / "franz")
-    return binary
-
-
 class FranzGo(Client):
     name = "franz-go"
     default_codec = "snappy"
@@ -95,7 +87,7 @@ class FranzGo(Client):
 
     def _command(self, verb: str, topic: Topic, **flags: object) -> list[object]:
         flags |= {"bootstrap": topic.broker.address, "topic": topic.name}
-        return [franz_binary(), verb, *(f"-{name}={value}" for name, value in flags.items())]
+        return [*programs.go("franz"), verb, *(f"-{name}={value}" for name, value in flags.items())]
 
 
 class JavaConsole(Client):

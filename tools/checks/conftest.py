@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
+import programs
 from brokers import Broker, Kafka, ToolError, Weirlog, scratch, weirlog_binary
-from clients import franz_binary
+from toolbox import Toolbox
 from topics import Topic, create_topic
 
 
@@ -23,13 +24,19 @@ class Brokers:
     made: list[Broker] = field(default_factory=list)
 
     def new(self, settings: Mapping[str, object] | None = None) -> Broker:
-        home = Path(tempfile.mkdtemp(prefix="broker-", dir=self.directory))
         if self.weirlog is None:
-            self.made.append(Kafka(home, settings))
-        else:
-            # With two shards, a topic of several partitions makes requests cross between them.
-            self.made.append(Weirlog(home, settings, binary=self.weirlog, shards=2))
+            return self.reference(settings)
+        # With two shards, a topic of several partitions makes requests cross between them.
+        self.made.append(Weirlog(self._home(), settings, binary=self.weirlog, shards=2))
         return self.made[-1]
+
+    def reference(self, settings: Mapping[str, object] | None = None) -> Broker:
+        """A Kafka to compare with, whichever kind is under test."""
+        self.made.append(Kafka(self._home(), settings))
+        return self.made[-1]
+
+    def _home(self) -> Path:
+        return Path(tempfile.mkdtemp(prefix="broker-", dir=self.directory))
 
 
 _WEIRLOG = pytest.StashKey[Path | None]()
@@ -49,7 +56,7 @@ def pytest_sessionstart(session: pytest.Session) -> None:
     try:
         wanted = session.config.getoption("--broker") == "weirlog"
         session.config.stash[_WEIRLOG] = weirlog_binary() if wanted else None
-        franz_binary()
+        programs.build()
     except ToolError as error:
         raise pytest.UsageError(str(error)) from None
 
@@ -76,9 +83,15 @@ def brokers(pytestconfig: pytest.Config) -> Iterator[Brokers]:
 
 @pytest.fixture(scope="session")
 def shared_broker(brokers: Brokers) -> Iterator[Broker]:
-    with brokers.new({"num.partitions": 3}) as broker:
+    with brokers.new({"num.partitions": 3, "log.cleaner.backoff.ms": 200}) as broker:
         yield broker
         broker.stop()
+
+
+@pytest.fixture(scope="session")
+def toolbox() -> Iterator[Toolbox]:
+    with Toolbox() as started:
+        yield started
 
 
 @pytest.fixture

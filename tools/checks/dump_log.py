@@ -34,11 +34,16 @@ class Dump:
     def count(self, pattern: str) -> int:
         return sum(1 for line in self.lines if re.search(pattern, line))
 
+    def complaints_besides_padding(self) -> list[str]:
+        """Direct I/O writes whole blocks, so an open segment may end in padding."""
+        padding = re.compile(r"Found \d+ invalid bytes at the end of \d+\.log")
+        return [line for line in self.complaints if not padding.fullmatch(line)]
+
     def record_offsets(self) -> list[int]:
         return [int(line.split()[2]) for line in self.lines if line.startswith("| offset: ")]
 
 
-def dump_log(files: Sequence[Path], *options: str) -> Dump:
+def dump_log(files: Sequence[Path], *options: str, compacted: bool = False) -> Dump:
     command = [str(KAFKA), "dump-log", *options, "--files", ",".join(map(str, files))]
     done = subprocess.run(command, capture_output=True, text=True, timeout=90)
     lines = done.stdout.splitlines()
@@ -49,6 +54,13 @@ def dump_log(files: Sequence[Path], *options: str) -> Dump:
     false_gaps = {f"  -1 is followed by {int(file.stem)}" for file in files}
     false_gaps |= {f"Non-consecutive offsets in {file}" for file in files}
     complaints = [line for line in complaints if line not in false_gaps]
+    if compacted:
+        complaints = [line for line in complaints if not _skips_forward(line)]
     if done.returncode != 0:
         complaints.append(f"exit status {done.returncode}")
     return Dump(lines, complaints)
+
+
+def _skips_forward(line: str) -> bool:
+    gap = re.fullmatch(r"  (-?\d+) is followed by (\d+)", line)
+    return gap is not None and int(gap[1]) < int(gap[2])

@@ -1,6 +1,5 @@
 """Kafka's dump-log tool, and grep, can read the broker's files."""
 
-import re
 import shutil
 import subprocess
 from collections.abc import Callable
@@ -84,9 +83,7 @@ def test_dump_log_reads_a_live_segment(topic: Topic) -> None:
     wait_for_stored(topic, 100)
     dump = dump_log(log_files(topic.folder(FILLED)), "--deep-iteration")
     assert dump.record_offsets() == list(range(100))
-    # Direct I/O writes whole blocks, so an open segment may end in padding.
-    padding = re.compile(r"Found \d+ invalid bytes at the end of \d+\.log")
-    assert [line for line in dump.complaints if not padding.fullmatch(line)] == []
+    assert dump.complaints_besides_padding() == []
 
 
 def test_grep_finds_a_message_in_the_log(topic: Topic) -> None:

@@ -86,17 +86,20 @@ def create_topic(
     request = NewTopic(name, partitions, replication_factor=1, config=dict(config or {}))
     admin.create_topics([request])[name].result(TIMEOUT_S)
     topic = Topic(broker, name, partitions)
+    wait_until_served(topic)
+    return topic
 
+
+def wait_until_served(topic: Topic) -> None:
     # Kafka acknowledges a topic before it leads the partitions, and a producer that is not
     # idempotent reorders its batches when it retries.
     def is_served() -> bool:
         try:
-            return topic.end_offsets() == [0] * partitions
+            return topic.end_offsets() == [0] * topic.partitions
         except KafkaException:
             return False
 
-    wait_until(is_served, f"{name} to be served, empty", TIMEOUT_S)
-    return topic
+    wait_until(is_served, f"{topic.name} to be served, empty", TIMEOUT_S)
 
 
 class Writer:

@@ -1,0 +1,35 @@
+"""Builds the programs under drivers/, each once a run, and says how to start them."""
+
+import sys
+from functools import cache
+from pathlib import Path
+
+from brokers import KAFKA, ROOT, run
+
+_SOURCES = Path(__file__).parent / "drivers"
+_BUILT = ROOT / "target" / "drivers"
+
+
+@cache
+def build() -> None:
+    run(["go", "build", "-o", f"{_BUILT}/", "./..."], timeout_s=900, cwd=_SOURCES / "go")
+    jars = run([KAFKA, "classpath"], timeout_s=900).strip()
+    sources = sorted((_SOURCES / "java").glob("*.java"))
+    options = ["-J-XX:TieredStopAtLevel=1", "--release", 17, "-proc:none", "-cp", jars]
+    run(["javac", *options, "-d", _BUILT, *sources], timeout_s=300)
+
+
+def go(name: str) -> list[object]:
+    return [_BUILT / name]
+
+
+def java(main_class: str) -> list[object]:
+    return [KAFKA, "java", _BUILT, main_class]
+
+
+def node(name: str) -> list[object]:
+    return ["node", _SOURCES / "node" / f"{name}.js"]
+
+
+def python(name: str) -> list[object]:
+    return [sys.executable, _SOURCES / "python" / f"{name}.py"]
