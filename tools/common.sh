@@ -67,9 +67,9 @@ use_node_modules() {
   require node:nodejs npm:npm
   local digest
   digest=$(sha256sum <"$drivers/node/package-lock.json")
-  local packages=$cache/node-${digest:0:12}
-  once "$packages" install_node_modules "$packages"
-  ln -sfT "$packages/node_modules" "$drivers/node/node_modules" ||
+  local modules=$cache/node-${digest:0:12}
+  once "$modules" install_node_modules "$modules"
+  ln -sfT "$modules/node_modules" "$drivers/node/node_modules" ||
     fail "remove $drivers/node/node_modules, which must be a link into the cache"
 }
 

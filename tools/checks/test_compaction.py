@@ -8,7 +8,7 @@ from brokers import Broker, run, wait_until
 from clients import kafka_tool, kcat
 from dump_log import dump_log
 from records import CODECS, HEADERS, Log, Record, now_ms, sample
-from segments import batches, log_files
+from segments import log_files, stored_batches
 from topics import TIMEOUT_S, Topic, Writer, create_topic
 
 SEGMENT_BYTES = 1_048_576
@@ -66,8 +66,9 @@ def compacted(shared_broker: Broker) -> Compacted:
 
     def stored() -> int | None:
         try:
-            return sum(batch.records for log in log_files(topic.folder(0)) for batch in batches(log))
+            return sum(batch.records for batch in stored_batches(topic))
         except FileNotFoundError:
+            # The cleaner has just replaced it.
             return None
 
     wait_until(lambda: stored() == len(survivors), f"{topic.name} to be compacted", TIMEOUT_S, 0.2)

@@ -1,12 +1,12 @@
-"""The first hour of a Kafka course, with Kafka's own tools and a broker that has never been used."""
+"""The first hour of a Kafka course, with Kafka's own tools and a new broker."""
 
 import re
 
-from brokers import Broker, run
+from brokers import Broker, run, wait_until
 from clients import kafka_tool
 from conftest import Brokers
 from toolbox import Toolbox
-from topics import Topic, wait_until_served
+from topics import TIMEOUT_S, Topic
 
 CITIES = ["Oslo", "Lima", "Zürich", "Perth"]
 # Kafka's partitioner sends these keys to partitions 0, 1 and 2 of three.
@@ -16,7 +16,9 @@ ANIMALS = {"1": "otter", "4": "heron", "2": "newt"}
 def create(toolbox: Toolbox, topic: Topic, *options: object) -> None:
     said = toolbox.output(topic.broker, "topics", "--create", "--topic", topic.name, *options)
     assert said == f"Created topic {topic.name}.\n"
-    wait_until_served(topic)
+    # Kafka makes the files after it has answered. Asking with a consumer would look for a group.
+    last = topic.folder(topic.partitions - 1) / f"{0:020}.timeindex"
+    wait_until(last.exists, str(last), TIMEOUT_S)
 
 
 def consume(topic: Topic, *options: object) -> list[str]:
@@ -48,7 +50,7 @@ def test_course_works_with_kafkas_tools(brokers: Brokers, toolbox: Toolbox) -> N
         assert len(set(groups)) == 2
         assert all(re.fullmatch(r"console-consumer-\d+", group) for group in groups)
         assert offsets_folders(broker) == {f"__consumer_offsets-{n}" for n in range(50)}
-        assert toolbox.output(broker, "topics", "--list").split() == ["__consumer_offsets", "cities"]
+        assert toolbox.output(broker, "topics", "--list") == "__consumer_offsets\ncities\n"
 
         animals = Topic(broker, "animals", partitions=3)
         create(toolbox, animals, "--partitions", 3)

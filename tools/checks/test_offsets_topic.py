@@ -58,7 +58,8 @@ def test_offsets_decoder_reads_a_groups_whole_life(topic: Topic, toolbox: Toolbo
     said = toolbox.output(broker, "consumer-groups", "--delete", "--group", GROUP)
     assert "was successful" in said
 
-    offsets, partition = Topic(broker, "__consumer_offsets", OFFSETS_PARTITIONS), partition_of(GROUP)
+    offsets = Topic(broker, "__consumer_offsets", OFFSETS_PARTITIONS)
+    partition = partition_of(GROUP)
     end = offsets.end_offsets()[partition]
     [log] = log_files(offsets.folder(partition))
     wait_until(
@@ -73,7 +74,8 @@ def test_offsets_decoder_reads_a_groups_whole_life(topic: Topic, toolbox: Toolbo
     offset_key = {"group": GROUP, "topic": topic.name, "partition": 1}
     commit, tombstone = (value for key, value in records if key == offset_key)
     assert commit is not None
-    assert (commit["offset"], commit["metadata"], tombstone) == (7, "a note", None)
+    # confluent-kafka sends the C string's terminator too.
+    assert (commit["offset"], commit["metadata"].rstrip("\0"), tombstone) == (7, "a note", None)
 
     *_, stable, empty, tombstone = (value for key, value in records if key == {"group": GROUP})
     assert stable is not None

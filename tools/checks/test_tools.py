@@ -199,7 +199,7 @@ def test_consumer_groups_resets_offsets(pair: Pair) -> None:
 
     time = datetime.fromtimestamp(RECORDS[9].timestamp_ms / 1000, UTC)
     for target, offset in (
-        ("--topic parcels --shift-by -5", 15),
+        ("--topic parcels:0,1 --shift-by -5", 15),
         ("--topic parcels --to-latest", 30),
         ("--topic parcels:0 --to-offset 7", 7),
         ("--topic parcels:0 --to-offset 1000", 30),

@@ -13,6 +13,7 @@ from topics import TIMEOUT_S
 _MASKS = (
     (re.compile(r"TopicId: [\w-]{22}"), "TopicId: <id>"),
     (re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"), "<uuid>"),
+    (re.compile(r"(?<=127\.0\.0\.1):\d+"), ":<controller port>"),
     (re.compile(r"\tElr: .*\tLastKnownElr: .*"), ""),
 )
 
@@ -30,7 +31,7 @@ class Pair:
         return iter((self.reference, self.subject))
 
     def do(self, command: str, *more: object, says: str) -> None:
-        """Runs a command once on each. `says` is a pattern, so two failures cannot pass as equal."""
+        """Runs a command once on each. Both must match `says`, lest two failures pass as equal."""
         words = [*command.split(), *more]
         self._compare(command, says, *(self._answer(broker, words) for broker in self))
 
