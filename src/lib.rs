@@ -22,6 +22,8 @@ mod client;
 
 mod cluster;
 
+mod coordinator;
+
 mod broker;
 
 mod load;

@@ -88,7 +88,7 @@ fn accept(listener: &Bound, node: &Node<Uring>, counts: &Arc<[AtomicUsize]>) {
             let shard = shard.clone();
             Uring::spawn(Priority::Foreground, async move {
                 match UringStream::adopt(socket) {
-                    Ok(stream) => connection::serve(shard, stream, name, peer.to_string()).await,
+                    Ok(stream) => connection::serve(shard, stream, name, peer).await,
                     Err(error) => tracing::warn!("cannot serve the connection from {peer}: {error}"),
                 }
                 counts[owner].fetch_sub(1, Ordering::Relaxed);

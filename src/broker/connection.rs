@@ -5,6 +5,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -70,10 +71,15 @@ struct Outgoing {
 }
 
 /// Serves a connection that came from `peer` to the listener with this name, until it ends.
-pub async fn serve<P: Platform>(shard: Rc<Shard<P>>, stream: impl Stream, listener: Arc<str>, peer: String) {
+pub async fn serve<P: Platform>(
+    shard: Rc<Shard<P>>,
+    stream: impl Stream,
+    listener: Arc<str>,
+    peer: SocketAddr,
+) {
     let connection = Connection {
         shard: shard.clone(),
-        client: Rc::new(Client { listener }),
+        client: Rc::new(Client { listener, host: peer.ip().to_canonical() }),
         stream,
         replies: RefCell::default(),
         unanswered: Cell::new(0),

@@ -15,8 +15,9 @@ use kafka_protocol::ResponseError;
 
 use super::plan::Plan;
 use super::view::{ShardId, View};
-use crate::cluster::{ControllerHandle, Identity};
-use crate::config::BrokerConfig;
+use crate::cluster::{ControllerHandle, Identity, Topic};
+use crate::config::{BrokerConfig, TopicConfig};
+use crate::coordinator::{Coordinators, OFFSETS_TOPIC};
 use crate::partition::Partition;
 use crate::platform::{Budget, Platform, Priority, Signal};
 use crate::record::Inflater;
@@ -92,6 +93,7 @@ pub struct Shard<P: Platform> {
     pub node: Arc<Node<P>>,
     pub store: Rc<Store<P>>,
     pub inflater: Inflater,
+    pub groups: Coordinators<P>,
     /// Requests are charged by their size, so stalled large ones cannot block small ones. Small fetches
     /// have a budget of their own, because they hold it while they wait.
     requests: [Budget; 4],
@@ -112,6 +114,7 @@ impl<P: Platform> Shard<P> {
             id,
             store: Store::start(node.config.data_dir.clone(), journal, plan.storage.clone()).await?,
             inflater: Inflater::default(),
+            groups: Coordinators::new(node.config.groups.clone()),
             requests: [1, 2, 3, 2].map(|eighths| Budget::new(plan.request_bytes / 8 * eighths)),
             slow_responses: Budget::new(plan.slow_response_bytes),
             view: RefCell::default(),
@@ -167,11 +170,30 @@ impl<P: Platform> Shard<P> {
     pub async fn open(self: Rc<Self>, logs: Vec<(LogSpec, Option<RecoveredLog>)>) {
         let open = async |(spec, recovered): (LogSpec, _)| {
             if let Ok(partition) = Partition::open(&self.store, &spec, recovered).await {
-                self.partitions.borrow_mut().insert(spec.id, Rc::new(partition));
+                let partition = Rc::new(partition);
+                if *spec.topic == *OFFSETS_TOPIC {
+                    self.groups.open(spec.id.index, partition.clone());
+                }
+                self.partitions.borrow_mut().insert(spec.id, partition);
             }
             P::share_core().await;
         };
         stream::iter(logs).for_each_concurrent(4, open).await;
+    }
+
+    pub fn reconfigure(&self, id: PartitionId, config: Arc<TopicConfig>) {
+        if let Ok(partition) = self.partition(id) {
+            partition.set_config(config);
+        }
+    }
+
+    /// Deletes this shard's partitions of a topic that the view no longer has, and its groups' offsets in it.
+    pub async fn remove(self: Rc<Self>, topic: Arc<Topic>) -> io::Result<()> {
+        let ids = (0..topic.partitions.len() as i32).map(|index| PartitionId { topic: topic.id, index });
+        let owned: Vec<_> = ids.filter(|id| self.partitions.borrow_mut().remove(id).is_some()).collect();
+        self.store.remove(&owned).await?;
+        self.groups.topic_deleted(&topic).await;
+        Ok(())
     }
 
     /// Stops reading requests, and waits for the connections to end.

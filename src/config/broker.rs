@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::groups::GroupConfig;
 use super::layers::{Layers, Source};
 use super::listeners::{self, Listener};
 use super::table;
@@ -40,6 +41,10 @@ pub struct BrokerConfig {
     pub listen_backlog: i32,
     pub retention_check_interval: Duration,
     pub producer_id_expiration: Duration,
+    pub cleaner_backoff: Duration,
+    pub cleaner_keys_bytes: usize,
+    pub fetch_sessions: usize,
+    pub groups: GroupConfig,
     /// The keys that were set and have a row in the table. No other key is kept, so `Debug` shows no secret.
     pub(super) values: BTreeMap<String, String>,
 }
@@ -72,6 +77,10 @@ impl BrokerConfig {
             listen_backlog: layers.get(&table::LISTEN_BACKLOG),
             retention_check_interval: duration(&table::RETENTION_CHECK_MS),
             producer_id_expiration: duration(&table::PRODUCER_ID_EXPIRATION_MS),
+            cleaner_backoff: duration(&table::CLEANER_BACKOFF_MS),
+            cleaner_keys_bytes: layers.get(&table::CLEANER_KEYS_BYTES),
+            fetch_sessions: layers.get(&table::FETCH_SESSIONS),
+            groups: GroupConfig::resolve(&layers),
             values,
         }
     }

@@ -192,7 +192,7 @@ fn doubts(entries: &Entries, config: &BrokerConfig) -> Vec<String> {
         &|entry| number(entry) > Some(PARTITIONS_PER_REQUEST_MAX as i64),
         "one request may create 10000 partitions, so topics that rely on this cannot be created",
     );
-    warn(&table::CLEANUP_POLICY, &|entry| entry.value != "delete", table::ONLY_KEYS);
+
     let several = |entry: &Entry| number(entry) > Some(1);
     warn(
         &table::REPLICATION_FACTOR,

@@ -10,6 +10,7 @@ mod docs;
 mod endpoint;
 mod entries;
 mod error;
+mod groups;
 mod keys;
 mod layers;
 mod listeners;
@@ -26,6 +27,7 @@ mod value;
 
 pub use broker::{BrokerConfig, PARTITIONS_PER_REQUEST_MAX};
 pub use endpoint::Endpoint;
+pub use groups::GroupConfig;
 pub use listeners::Listener;
 pub use load::{Sources, load};
 pub use setting::Effect;

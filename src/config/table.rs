@@ -24,9 +24,7 @@ const POSITIVE: Kind = Int(1, i32::MAX);
 const DURABLE: &str = "every acknowledgement is already durable";
 const AS_SENT: &str = "batches are stored as sent";
 const OWN_INDEXES: &str = "weirlog sizes its own indexes";
-const NO_COMPACTION: &str = "weirlog does not compact";
-pub(super) const ONLY_KEYS: &str =
-    "weirlog does not compact, though `compact` requires keys and only `delete` expires records";
+
 const NO_TIERS: &str = "weirlog has no tiered storage";
 const NO_REPLICAS: &str = "a lone broker does not replicate";
 
@@ -65,6 +63,33 @@ settings! {
             .help("How often retention is checked.");
         PRODUCER_ID_EXPIRATION_MS = Setting::broker("producer.id.expiration.ms", POSITIVE).default("86400000")
             .help("How long a silent idempotent producer is remembered.");
+        CLEANER_BACKOFF_MS = Setting::broker("log.cleaner.backoff.ms", Long(0)).default("15000")
+            .help("How often logs are checked for compaction.");
+        CLEANER_KEYS_BYTES = Setting::broker("log.cleaner.dedupe.buffer.size", Long(1)).default("134217728")
+            .help("Memory for the keys being compacted, over all shards. With less, a log takes more passes.");
+        FETCH_SESSIONS = Setting::broker("max.incremental.fetch.session.cache.slots", Int(0, i32::MAX))
+            .default("1000").help("The most fetch sessions, over all shards.");
+
+        INITIAL_REBALANCE_DELAY_MS = Setting::broker("group.initial.rebalance.delay.ms", Int(0, i32::MAX))
+            .default("3000").help("How long an empty group waits for more members before it rebalances.");
+        SESSION_TIMEOUT_MIN_MS = Setting::broker("group.min.session.timeout.ms", Int(0, i32::MAX))
+            .default("6000").help("The shortest session timeout that a member may ask for.");
+        SESSION_TIMEOUT_MAX_MS = Setting::broker("group.max.session.timeout.ms", POSITIVE)
+            .default("1800000").help("The longest session timeout that a member may ask for.");
+        GROUP_MAX_SIZE = Setting::broker("group.max.size", POSITIVE).default("10000")
+            .help("The most members of a group. Kafka's default is no limit.");
+        OFFSET_METADATA_MAX_BYTES = Setting::broker("offset.metadata.max.bytes", Int(0, i32::MAX))
+            .default("4096").help("The most metadata that a committed offset may carry.");
+        OFFSETS_RETENTION_MINUTES = Setting::broker("offsets.retention.minutes", POSITIVE).default("10080")
+            .help("How long offsets stay once no member uses them.");
+        OFFSETS_RETENTION_CHECK_MS = Setting::broker("offsets.retention.check.interval.ms", Long(1))
+            .default("600000").help("How often offsets are checked for expiry.");
+        OFFSETS_PARTITIONS = Setting::broker("offsets.topic.num.partitions", Int(1, 10_000)).default("50")
+            .help("Partitions of `__consumer_offsets`, when it is created.");
+        OFFSETS_REPLICATION_FACTOR = Setting::broker("offsets.topic.replication.factor", Int(1, i16::MAX as i32))
+            .default("3").help("Replicas of `__consumer_offsets`, or as many as there are brokers if fewer.");
+        OFFSETS_SEGMENT_BYTES = Setting::broker("offsets.topic.segment.bytes", Int(MIB as i32, i32::MAX))
+            .default("104857600").help("The segment size of `__consumer_offsets`, when it is created.");
 
         SHARDS = Setting::broker("weirlog.shards", Int(1, 1024))
             .help("Shards, each a thread pinned to a CPU. Unset: one for each CPU.");
@@ -81,6 +106,8 @@ settings! {
             .default("256MiB").help("Produce is refused when less disk space than this is free.");
         MAX_PARTITIONS = Setting::broker("weirlog.max.partitions", POSITIVE).default("100000")
             .help("The most partitions in the cluster.");
+        MAX_GROUPS = Setting::broker("weirlog.max.groups", POSITIVE).default("100000")
+            .help("The most consumer groups on this broker.");
 
         SEGMENT_BYTES = Setting::topic("segment.bytes", Int(MIB as i32, i32::MAX))
             .inherits("log.segment.bytes")
@@ -111,17 +138,22 @@ settings! {
             .default("3600000").help("How far a producer's timestamp may be ahead of the broker's clock.");
         CLEANUP_POLICY = Setting::topic("cleanup.policy", AnyOf(&["compact", "delete"]))
             .inherits("log.cleanup.policy")
-            .default("delete").others_ignored(ONLY_KEYS).help("How old records go. Empty: they stay.");
+            .default("delete").help("How old records go. Empty: they stay.");
+        DELETE_RETENTION_MS = Setting::topic("delete.retention.ms", Long(0))
+            .inherits("log.cleaner.delete.retention.ms")
+            .default("86400000").help("How long a tombstone stays after its first compaction.");
+        COMPACTION_LAG_MIN_MS = Setting::topic("min.compaction.lag.ms", Long(0))
+            .inherits("log.cleaner.min.compaction.lag.ms")
+            .default("0").help("Younger records are not compacted.");
+        COMPACTION_LAG_MAX_MS = Setting::topic("max.compaction.lag.ms", Long(1))
+            .inherits("log.cleaner.max.compaction.lag.ms")
+            .default(LONG_MAX).help("A record of this age is compacted however little is new.");
+        DIRTY_RATIO_MIN = Setting::topic("min.cleanable.dirty.ratio", Ratio)
+            .inherits("log.cleaner.min.cleanable.ratio")
+            .default("0.5").help("A log is compacted once this share of it is new.");
     }
     unread {
-        Setting::topic("delete.retention.ms", Long(0)).inherits("log.cleaner.delete.retention.ms")
-            .default("86400000").ignored(NO_COMPACTION);
-        Setting::topic("min.compaction.lag.ms", Long(0)).inherits("log.cleaner.min.compaction.lag.ms")
-            .default("0").ignored(NO_COMPACTION);
-        Setting::topic("max.compaction.lag.ms", Long(1)).inherits("log.cleaner.max.compaction.lag.ms")
-            .default(LONG_MAX).ignored(NO_COMPACTION);
-        Setting::topic("min.cleanable.dirty.ratio", Ratio).inherits("log.cleaner.min.cleanable.ratio")
-            .default("0.5").ignored(NO_COMPACTION);
+
         Setting::topic("min.insync.replicas", POSITIVE).inherits("min.insync.replicas")
             .default("1").ignored(NO_REPLICAS);
         Setting::topic("compression.type", OneOf(CODECS))

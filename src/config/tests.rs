@@ -156,7 +156,6 @@ fn valid_but_doubtful_values_get_a_warning() {
         "log.dirs=\"a\"",
         "log.dirs=~/a",
         "num.partitions=20000",
-        "log.cleanup.policy=compact",
         "default.replication.factor=3",
         "advertised.listeners=PLAINTEXT://b.example:9092",
     ] {

@@ -25,6 +25,10 @@ pub struct TopicConfig {
     pub delete: bool,
     /// Whether `cleanup.policy` includes `compact`.
     pub compact: bool,
+    pub delete_retention_ms: i64,
+    pub compaction_lag_min_ms: i64,
+    pub compaction_lag_max_ms: i64,
+    pub dirty_ratio_min: f64,
 }
 
 impl TopicConfig {
@@ -41,6 +45,10 @@ impl TopicConfig {
             timestamp_after_max_ms: layers.get(&table::TIMESTAMP_AFTER_MAX_MS),
             delete: items(&policy).any(|item| item == "delete"),
             compact: items(&policy).any(|item| item == "compact"),
+            delete_retention_ms: layers.get(&table::DELETE_RETENTION_MS),
+            compaction_lag_min_ms: layers.get(&table::COMPACTION_LAG_MIN_MS),
+            compaction_lag_max_ms: layers.get(&table::COMPACTION_LAG_MAX_MS),
+            dirty_ratio_min: layers.get(&table::DIRTY_RATIO_MIN),
         }
     }
 }

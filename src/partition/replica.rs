@@ -4,10 +4,12 @@ use std::cell::RefCell;
 use std::cmp::Ordering;
 use std::io;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 
 use super::Producers;
+use crate::config::TopicConfig;
 use crate::platform::{Platform, Signal};
 use crate::record::{Inflater, Rejection, ValidBatch};
 use crate::storage::{Fetched, Found, Log, LogSpec, ReadError, ReadLimits, RecoveredLog, Store};
@@ -53,6 +55,7 @@ impl<P: Platform> Partition<P> {
     /// Whether a client that believes the leader epoch to be `believed` may be served. Negative is no belief.
     pub fn admit(&self, believed: LeaderEpoch) -> Result<(), ResponseError> {
         match believed.cmp(&self.epoch) {
+            _ if self.log.is_retired() => Err(ResponseError::UnknownTopicOrPartition),
             _ if self.log.damage().is_some() => Err(ResponseError::KafkaStorageError),
             Ordering::Less if believed.0 >= 0 => Err(ResponseError::FencedLeaderEpoch),
             Ordering::Greater => Err(ResponseError::UnknownLeaderEpoch),
@@ -112,7 +115,7 @@ impl<P: Platform> Partition<P> {
             return Err(ResponseError::OffsetOutOfRange);
         }
         let limits = ReadLimits { below: marks.high, max_bytes, at_least_one };
-        Ok((marks, self.log.read(from, limits).await.map_err(read_error)?))
+        Ok((marks, self.log.read(from, limits).await.map_err(|error| self.read_error(error))?))
     }
 
     /// The offset asked for, with the epoch that appended it. `None` if no record is that late.
@@ -123,7 +126,10 @@ impl<P: Platform> Partition<P> {
     ) -> Result<Option<(Found, LeaderEpoch)>, ResponseError> {
         let untimed = |offset| Some(Found { offset, timestamp: -1 });
         let by_time = async |time| {
-            self.log.find_by_time(time, self.high_watermark(), inflater).await.map_err(read_error)
+            self.log
+                .find_by_time(time, self.high_watermark(), inflater)
+                .await
+                .map_err(|error| self.read_error(error))
         };
         let found = match query {
             OffsetQuery::Earliest => untimed(self.log.start()),
@@ -153,11 +159,32 @@ impl<P: Platform> Partition<P> {
             self.producers.borrow_mut().expire(now_ms.saturating_sub(producer_expiry_ms));
         }
     }
-}
 
-fn read_error(error: ReadError) -> ResponseError {
-    match error {
-        ReadError::Gone => ResponseError::OffsetOutOfRange,
-        ReadError::Unreadable => ResponseError::KafkaStorageError,
+    pub fn size_bytes(&self) -> u64 {
+        self.log.size_bytes()
+    }
+
+    pub fn set_config(&self, config: Arc<TopicConfig>) {
+        self.log.set_config(config);
+    }
+
+    /// Moves the start up to `before`, or to the high watermark, and returns it. The next checkpoint makes it durable.
+    pub fn delete_records(&self, before: Option<Offset>) -> Result<Offset, ResponseError> {
+        self.admit(self.epoch)?;
+        let before = before.unwrap_or(self.high_watermark());
+        if before < Offset(0) || before > self.high_watermark() {
+            return Err(ResponseError::OffsetOutOfRange);
+        }
+        self.log.advance_start(before);
+        Ok(self.log.start())
+    }
+
+    fn read_error(&self, error: ReadError) -> ResponseError {
+        match error {
+            // A consumer that is told "out of range" jumps to another offset.
+            _ if self.log.is_retired() => ResponseError::UnknownTopicOrPartition,
+            ReadError::Gone => ResponseError::OffsetOutOfRange,
+            ReadError::Unreadable => ResponseError::KafkaStorageError,
+        }
     }
 }

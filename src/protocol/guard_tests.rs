@@ -4,7 +4,7 @@ use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::{ApiKey, RequestKind};
 
 use super::*;
-use crate::protocol::shapes::APIS;
+use crate::protocol::shapes::apis;
 
 /// Writes a random message of a given shape.
 struct Writer {
@@ -54,7 +54,7 @@ impl Writer {
 }
 
 fn each_sample(seeds: u64, mut check: impl FnMut(ApiKey, &Kind, Writer)) {
-    for api in APIS {
+    for api in apis() {
         for (version, seed) in
             api.versions.clone().flat_map(|version| (0..seeds).map(move |seed| (version, seed)))
         {

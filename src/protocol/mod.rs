@@ -10,6 +10,7 @@ mod shapes;
 pub use fetch::encode_fetch_response;
 pub use frame::{FrameError, FrameReader, Gathered, encode_response};
 pub use request::{BadRequest, RawRequest, advertised_versions};
+pub use shapes::is_for_groups;
 
 use kafka_protocol::protocol::StrBytes;
 

@@ -6,7 +6,7 @@ use kafka_protocol::messages::{ApiKey, RequestHeader};
 use kafka_protocol::protocol::{Decodable, Request};
 
 use super::guard::{Guard, Violation};
-use super::shapes::APIS;
+use super::shapes::apis;
 
 /// Why a frame is no request that we serve. As in Kafka, all but `ApiVersionsTooNew` end the connection.
 #[derive(Debug, thiserror::Error)]
@@ -37,8 +37,7 @@ impl RawRequest {
     pub fn parse(mut frame: Bytes) -> Result<Self, BadRequest> {
         let mut start = frame.get(..8).ok_or(BadRequest::NoHeader)?;
         let (key, version, correlation_id) = (start.get_i16(), start.get_i16(), start.get_i32());
-        let Some(api) = APIS.iter().find(|api| api.key as i16 == key && api.versions.contains(&version))
-        else {
+        let Some(api) = apis().find(|api| api.key as i16 == key && api.versions.contains(&version)) else {
             return Err(if key == ApiKey::ApiVersions as i16 {
                 BadRequest::ApiVersionsTooNew { correlation_id }
             } else {
@@ -69,7 +68,7 @@ impl RawRequest {
 
 /// What ApiVersions answers.
 pub fn advertised_versions() -> impl Iterator<Item = ApiVersion> {
-    APIS.iter().map(|api| {
+    apis().map(|api| {
         // librdkafka before 2.11.1 compresses only for a broker that lists Produce 0. Kafka 4 likewise
         // lists versions 0 to 2 and refuses them.
         let oldest = if api.key == ApiKey::Produce { 0 } else { *api.versions.start() };

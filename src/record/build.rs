@@ -26,7 +26,6 @@ impl<'a> BatchBuilder<'a> {
     }
 
     /// Marks the batch as an idempotent producer's.
-    #[cfg(test)]
     pub fn producer(&mut self, id: i64, epoch: i16, sequence: i32) {
         self.header.producer_id.set(id);
         self.header.producer_epoch.set(epoch);

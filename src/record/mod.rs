@@ -9,5 +9,5 @@ mod validate;
 pub use batch::{Batch, BatchHeader, HEADER_BYTES, batches};
 pub use build::BatchBuilder;
 pub use compression::{Codec, Inflater};
-pub use records::Records;
+pub use records::{Record, Records};
 pub use validate::{Rejection, Rules, ValidBatch, validate};

@@ -16,9 +16,18 @@ pub struct Record<'a> {
     pub offset_delta: i32,
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
+    /// The count and the headers, as encoded.
+    pub(super) headers: &'a [u8],
 }
 
-impl Record<'_> {
+impl<'a> Record<'a> {
+    /// Each header's key and value.
+    pub fn headers(&self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + use<'a> {
+        let mut rest = self.headers;
+        take_i32(&mut rest).ok();
+        std::iter::from_fn(move || Some((take_field(&mut rest).ok()??, take_field(&mut rest).ok()?)))
+    }
+
     pub fn offset(&self, batch: &BatchHeader) -> Offset {
         batch.first_offset() + i64::from(self.offset_delta)
     }
@@ -65,6 +74,7 @@ fn take_record<'a>(body: &mut &'a [u8]) -> Result<Record<'a>, Malformed> {
     let offset_delta = take_i32(&mut fields)?;
     let key = take_field(&mut fields)?;
     let value = take_field(&mut fields)?;
+    let headers = fields;
     let header_count = take_i32(&mut fields)?;
     if header_count < 0 {
         return Err(Malformed("a record has a negative header count"));
@@ -76,7 +86,7 @@ fn take_record<'a>(body: &mut &'a [u8]) -> Result<Record<'a>, Malformed> {
     if !fields.is_empty() {
         return Err(Malformed("a record is longer than its fields"));
     }
-    Ok(Record { timestamp_delta, offset_delta, key, value })
+    Ok(Record { timestamp_delta, offset_delta, key, value, headers })
 }
 
 /// A length and that many bytes. As in Kafka, any negative length means null.

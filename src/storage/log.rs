@@ -18,7 +18,7 @@ use super::shared::Shared;
 use super::tail::Tail;
 use super::writer::Frontier;
 use crate::config::TopicConfig;
-use crate::platform::{Budget, Platform, Signal};
+use crate::platform::{Budget, Charge, Platform, Signal};
 use crate::record::{BatchHeader, ValidBatch};
 use crate::types::{LeaderEpoch, Offset, PartitionId};
 
@@ -59,6 +59,10 @@ pub struct Log<P: Platform> {
     pub(super) derived: Rc<RefCell<dyn Derived>>,
     /// Held by the one task that may change the log's files.
     pub(super) write_turn: Budget,
+    /// Each read from disk holds a little of it, and whoever replaces or removes files holds it all.
+    pub(super) read_turns: Budget,
+    /// Its topic has been deleted.
+    pub(super) retired: Cell<bool>,
     /// It waits for a commit or is in one. It is never in two, so what is durable has no gap.
     pub(super) committing: Cell<bool>,
     pub(super) writing_behind: Cell<bool>,
@@ -101,6 +105,8 @@ impl<P: Platform> Log<P> {
             }),
             derived,
             write_turn: Budget::new(1),
+            read_turns: Budget::new(usize::MAX / 2),
+            retired: Cell::new(false),
             committing: Cell::new(false),
             writing_behind: Cell::new(false),
             dirty: Cell::new(false),
@@ -132,7 +138,37 @@ impl<P: Platform> Log<P> {
         self.state.borrow().durable_bytes
     }
 
-    /// Raised when more is durable, and when the log is fenced.
+    /// The size of the segments that hold readable offsets.
+    pub fn size_bytes(&self) -> u64 {
+        let layout = self.layout();
+        layout.segments[layout.index_of(layout.start)..].iter().map(|segment| segment.size.0).sum()
+    }
+
+    pub fn set_config(&self, config: Arc<TopicConfig>) {
+        self.state.borrow_mut().config = config;
+    }
+
+    pub fn is_retired(&self) -> bool {
+        self.retired.get()
+    }
+
+    /// Fails if the shard's disk does.
+    pub(super) async fn until_durable(&self, end: Offset) -> io::Result<()> {
+        let durable = async {
+            self.progress.until(|| self.durable() >= end).await;
+            Ok(())
+        };
+        futures_lite::future::or(durable, async { Err(self.shared.failure().await) }).await
+    }
+
+    /// Waits for the reads from disk to end, and holds back new ones until the charge is dropped.
+    pub(super) async fn exclude_reads(&self) -> Charge {
+        let all = self.read_turns.charge(self.read_turns.limit()).await;
+        self.state.borrow_mut().cursors.clear();
+        all
+    }
+
+    /// Raised when more is durable, and when the log is fenced or retired.
     pub fn progress(&self) -> &Signal {
         &self.progress
     }

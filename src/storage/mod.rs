@@ -18,6 +18,7 @@ mod log_recovery;
 mod open_files;
 mod reader;
 mod recovery;
+mod removal;
 mod retention;
 mod shared;
 mod store;

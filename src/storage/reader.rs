@@ -41,7 +41,7 @@ impl ReadLimits {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ReadError {
-    /// Retention has taken the offset.
+    /// Retention has taken the offset, or the log has been deleted.
     Gone,
     /// The disk failed or is damaged, and the broker's log says how.
     Unreadable,
@@ -90,6 +90,10 @@ impl<P: Platform> Log<P> {
     }
 
     async fn read_cold(self: &Rc<Self>, from: Offset, limits: ReadLimits) -> Result<Fetched, ReadError> {
+        let _turn = self.read_turns.charge(1).await;
+        if self.is_retired() {
+            return Err(ReadError::Gone);
+        }
         let mut cursor = match self.take_cursor(from) {
             Some(cursor) => cursor,
             None => self.seek(from).await,
@@ -263,8 +267,10 @@ impl<P: Platform> Log<P> {
                 let (log, (done, ahead)) = (self.clone(), oneshot::channel());
                 let (position, charge) = (cursor.position, budget.force(bytes));
                 cursor.ahead = Some(ahead);
+                let turn = self.read_turns.force(1);
                 P::spawn(Priority::ColdRead, async move {
                     done.send(log.load(segment, position, bytes, charge).await).ok();
+                    drop(turn);
                 });
             }
         }

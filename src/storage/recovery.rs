@@ -16,7 +16,7 @@ use super::folder::Folder;
 use super::journal_count::{self, JournalCount};
 use super::log_recovery::recover_log;
 use super::shared::Shared;
-use super::{Damage, Derived, Envelope, Limits, LogSpec, StorageError, journal, journal_scan};
+use super::{Damage, Derived, Envelope, Limits, LogSpec, StorageError, journal, journal_scan, removal};
 use crate::platform::Platform;
 use crate::types::PartitionId;
 
@@ -73,6 +73,7 @@ pub async fn recover<P: Platform, D: Derived>(
         marks: start.marks,
         waiting: specs.iter().map(|spec| (spec.id, spec)).collect(),
         logs: BTreeMap::new(),
+        forsaken: BTreeSet::new(),
     };
     let (mut released, mut counts) = (BTreeMap::new(), BTreeMap::new());
     for &shard in journals.keys() {
@@ -86,6 +87,9 @@ pub async fn recover<P: Platform, D: Derived>(
         replay.recover::<D>(journal_scan::scan::<P>(files, start.run, released[shard]).await?).await?;
     }
     replay.recover::<D>(replay.waiting.keys().map(|id| (*id, Vec::new())).collect()).await?;
+
+    replay.forsaken.extend(replay.marks.keys().filter(|id| !replay.logs.contains_key(id)));
+    removal::sweep::<P>(data_dir, specs, &replay.forsaken).await?;
 
     let marks = replay.logs.iter().filter_map(|(id, log)| Some((*id, log.mark.clone()?))).collect();
     let run = P::random();
@@ -136,11 +140,14 @@ struct Replay<'a, P: Platform> {
     marks: BTreeMap<PartitionId, Mark>,
     waiting: BTreeMap<PartitionId, &'a LogSpec>,
     logs: BTreeMap<PartitionId, RecoveredLog>,
+    /// Partitions with journal entries or marks that the metadata no longer lists.
+    forsaken: BTreeSet<PartitionId>,
 }
 
 impl<P: Platform> Replay<'_, P> {
     /// Entries of a partition that the metadata no longer lists are dropped.
     async fn recover<D: Derived>(&mut self, entries: journal_scan::Entries) -> Result<(), StorageError> {
+        self.forsaken.extend(entries.keys().filter(|id| !self.waiting.contains_key(id)));
         let jobs: Vec<_> =
             entries.into_iter().filter_map(|(id, runs)| Some((self.waiting.remove(&id)?, runs))).collect();
         let work =

@@ -21,7 +21,8 @@ impl<P: Platform> Log<P> {
         self.advance_start(start);
     }
 
-    fn advance_start(&self, start: Offset) {
+    /// Makes everything below `start` unreadable. That survives a crash once a checkpoint has been made.
+    pub fn advance_start(&self, start: Offset) {
         let layout = &mut self.state.borrow_mut().layout;
         if start > layout.start {
             layout.start = start;

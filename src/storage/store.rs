@@ -17,7 +17,7 @@ use super::layout::Layout;
 use super::log::CHORE_INTERVAL_BYTES;
 use super::recovery::{JournalStart, set_aside};
 use super::shared::{BACKGROUND_WRITES_MAX, Shared};
-use super::{Derived, Limits, Log, LogSpec, RecoveredLog, commit};
+use super::{Derived, Limits, Log, LogSpec, RecoveredLog, commit, removal};
 use crate::platform::{Budget, Platform, Priority, timeout};
 use crate::types::{Offset, PartitionId};
 
@@ -87,6 +87,29 @@ impl<P: Platform> Store<P> {
         damage.into_iter().for_each(|damage| log.fence(damage));
         self.logs.borrow_mut().insert(spec.id, log.clone());
         Ok((log, derived))
+    }
+
+    /// Deletes logs that take no more appends. When this returns, their names may be used again.
+    pub async fn remove(&self, ids: &[PartitionId]) -> io::Result<()> {
+        if ids.is_empty() {
+            return Ok(());
+        }
+        let _turn = self.checkpoint_turn.charge(1).await;
+        let logs: Vec<_> = ids.iter().filter_map(|id| self.logs.borrow_mut().remove(id)).collect();
+        let mut doomed = Vec::new();
+        for log in logs {
+            doomed.push(log.retire().await.inspect_err(|error| self.shared.fail(error))?);
+        }
+        P::sync(&self.shared.data_dir).await.inspect_err(|error| self.shared.fail(error))?;
+        let mut checkpoint = self.checkpoint.take();
+        ids.iter().for_each(|id| drop(checkpoint.marks.remove(id)));
+        self.checkpoint.set(checkpoint);
+        P::spawn(Priority::Housekeeping, async move {
+            for folder in doomed {
+                removal::erase::<P>(&folder).await.unwrap_or_else(|error| tracing::warn!("{error}"));
+            }
+        });
+        Ok(())
     }
 
     /// Whether appends should be refused until space is freed.

@@ -74,6 +74,9 @@ impl<P: Platform> Log<P> {
     ) -> io::Result<T> {
         let writer = Writer { log: self, _turn: self.write_turn.charge(1).await };
         self.shared.check()?;
+        if self.is_retired() {
+            return Err(io::Error::other("the log has been deleted"));
+        }
         work(&writer).await.inspect_err(|error| self.shared.fail(error))
     }
 
@@ -81,11 +84,7 @@ impl<P: Platform> Log<P> {
     pub(super) async fn sync_and_mark(self: &Rc<Self>, quiet: bool) -> io::Result<Mark> {
         self.dirty.set(false);
         let mut mark = self.mark();
-        let durable = async {
-            self.progress().until(|| self.durable() >= mark.layout.end).await;
-            Ok(())
-        };
-        futures_lite::future::or(durable, async { Err(self.shared.failure().await) }).await?;
+        self.until_durable(mark.layout.end).await?;
         let store_index = quiet || mark.layout.active().pending_entries() >= PENDING_ENTRIES_MAX;
         self.with_writer(async |writer| writer.catch_up(&mut mark.layout, store_index).await).await?;
         Ok(mark)

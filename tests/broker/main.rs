@@ -1,7 +1,11 @@
 //! Tests of the real binary, on a real file system, over loopback.
 
+mod admin;
 mod bad_input;
+mod cases;
+mod cli;
 mod fetch;
+mod groups;
 mod harness;
 mod layout;
 mod load;

@@ -183,7 +183,7 @@ async fn until_grown<P: Platform>(owner: Rc<Shard<P>>, seen: Vec<(PartitionId, u
     let Ok(watched) = watched.collect::<Result<Vec<_>, ResponseError>>() else { return };
     let grown =
         || watched.iter().map(|(partition, seen)| partition.watermarks().committed_bytes - seen).sum::<u64>();
-    while grown() < bytes {
+    while grown() < bytes && watched.iter().all(|(partition, _)| partition.admit(LeaderEpoch(-1)).is_ok()) {
         select_all(watched.iter().map(|(partition, _)| partition.progress().next())).await;
     }
 }

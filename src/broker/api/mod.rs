@@ -1,7 +1,9 @@
 //! The handlers of requests, one file for each family.
 
+mod admin;
 mod coordinators;
 mod fetch;
+mod groups;
 mod metadata;
 mod offsets;
 mod produce;
@@ -15,16 +17,20 @@ use bytes::Bytes;
 use futures_lite::future::BoxedLocal;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
-use kafka_protocol::protocol::{Encodable, HeaderVersion, Request};
+use kafka_protocol::protocol::{Encodable, HeaderVersion, Request, StrBytes};
 
 use super::shard::Shard;
 use crate::platform::Platform;
-use crate::protocol::{BadRequest, Gathered, RawRequest, advertised_versions, encode_response};
+use crate::protocol::{
+    BadRequest, Gathered, RawRequest, advertised_versions, encode_response, is_for_groups,
+};
 
 /// What handlers know of the connection.
 pub struct Client {
     /// The name of the listener that it came to, which decides the addresses that it is told.
     pub listener: Arc<str>,
+    /// The address that it came from.
+    pub host: std::net::IpAddr,
 }
 
 pub enum Reply {
@@ -41,6 +47,8 @@ struct Call<P: Platform> {
     client: Rc<Client>,
     version: i16,
     correlation_id: i32,
+    /// A slice of the request, so it holds the request's memory.
+    client_id: StrBytes,
 }
 
 /// Decodes a request, and returns the future of its reply.
@@ -53,18 +61,19 @@ pub async fn start<P: Platform>(
     raw: RawRequest,
 ) -> Result<BoxedLocal<Reply>, BadRequest> {
     let (version, correlation_id) = (raw.version(), raw.header.correlation_id);
-    let call = Call { shard: shard.clone(), client: client.clone(), version, correlation_id };
+    let client_id = raw.header.client_id.clone().unwrap_or_default();
+    let call = Call { shard: shard.clone(), client: client.clone(), version, correlation_id, client_id };
     match raw.key {
         ApiKey::Produce => Ok(Box::pin(produce::start(call, raw.decode()?).await)),
         ApiKey::Fetch => Ok(Box::pin(fetch::fetch(call, raw.decode()?, raw.frame_bytes))),
         ApiKey::ListOffsets => call.answer(&raw, offsets::list_offsets),
         ApiKey::OffsetForLeaderEpoch => call.answer(&raw, offsets::offset_for_leader_epoch),
         ApiKey::Metadata => call.answer(&raw, metadata::metadata),
-        ApiKey::CreateTopics => call.answer(&raw, topics::create_topics),
-        ApiKey::FindCoordinator => call.answer(&raw, coordinators::find_coordinator),
+
         ApiKey::InitProducerId => call.answer(&raw, coordinators::init_producer_id),
         ApiKey::ApiVersions => call.answer(&raw, api_versions),
-        key => Err(BadRequest::Unsupported { key: key as i16, version }),
+        key if is_for_groups(key) => groups::start(call, &raw),
+        _ => admin::start(call, &raw),
     }
 }
 
