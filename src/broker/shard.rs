@@ -114,7 +114,7 @@ impl<P: Platform> Shard<P> {
             id,
             store: Store::start(node.config.data_dir.clone(), journal, plan.storage.clone()).await?,
             inflater: Inflater::default(),
-            groups: Coordinators::new(node.config.groups.clone()),
+            groups: Coordinators::new(node.config.groups.clone(), node.mailboxes.len()),
             requests: [1, 2, 3, 2].map(|eighths| Budget::new(plan.request_bytes / 8 * eighths)),
             slow_responses: Budget::new(plan.slow_response_bytes),
             view: RefCell::default(),
@@ -154,6 +154,7 @@ impl<P: Platform> Shard<P> {
     }
 
     pub fn set_view(&self, view: View) {
+        self.groups.observe(&view.image);
         self.view.replace(Rc::new(view));
     }
 
@@ -187,18 +188,17 @@ impl<P: Platform> Shard<P> {
         }
     }
 
-    /// Deletes this shard's partitions of a topic that the view no longer has, and its groups' offsets in it.
+    /// Deletes this shard's partitions of a topic that the view no longer has.
     pub async fn remove(self: Rc<Self>, topic: Arc<Topic>) -> io::Result<()> {
         let ids = (0..topic.partitions.len() as i32).map(|index| PartitionId { topic: topic.id, index });
         let owned: Vec<_> = ids.filter(|id| self.partitions.borrow_mut().remove(id).is_some()).collect();
-        self.store.remove(&owned).await?;
-        self.groups.topic_deleted(&topic).await;
-        Ok(())
+        self.store.remove(&owned).await
     }
 
     /// Stops reading requests, and waits for the connections to end.
     pub async fn drain(self: Rc<Self>) {
         self.stopping.set(true);
+        self.groups.stop();
         self.stop.raise();
         self.stop.until(|| self.connections.get() == 0).await;
     }

@@ -1,25 +1,27 @@
 //! Consumer groups. The owner of a partition of `__consumer_offsets` coordinates the groups that hash to it.
+//!
+//! [`Groups`] decides: it is handed a request and the time, changes its state, and leaves records to write.
+//! A coordinator appends those, and holds each answer back until all that came before it is committed.
 
-use std::rc::Rc;
+mod group;
+mod groups;
+mod join;
+mod log;
+mod member;
+mod messages;
+mod offsets;
+mod rebalance;
+mod records;
+mod runtime;
+mod step;
+#[cfg(test)]
+mod tests;
 
-use crate::cluster::Topic;
-use crate::config::GroupConfig;
-use crate::partition::Partition;
-use crate::platform::Platform;
+pub use groups::Groups;
+pub use messages::{Assigned, Caller, Commit, Description, Join, Joined, Listed, Protocol, Sync};
+pub use offsets::{Committed, TopicPartition};
+pub use records::partition_for;
+pub use runtime::Coordinators;
+pub use step::Step;
 
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
-
-/// One shard's coordinators.
-pub struct Coordinators<P: Platform>(std::marker::PhantomData<P>);
-
-impl<P: Platform> Coordinators<P> {
-    pub fn new(_config: GroupConfig) -> Self {
-        Self(std::marker::PhantomData)
-    }
-
-    /// The shard has opened this partition of the offsets topic. Requests may follow at once.
-    pub fn open(&self, _index: i32, _partition: Rc<Partition<P>>) {}
-
-    /// Called on every shard, before the name can be used again.
-    pub async fn topic_deleted(&self, _topic: &Topic) {}
-}

@@ -133,19 +133,3 @@ fn each_bad_topic_gets_kafkas_code() {
     }
     assert_eq!(client.call(12, &MetadataRequest::default().with_topics(None)).topics.len(), 3);
 }
-
-#[test]
-fn there_is_no_coordinator_in_any_version() {
-    let broker = Broker::start();
-    let mut client = broker.client();
-    for version in 0..=3 {
-        assert_eq!(
-            client.call(version, &FindCoordinatorRequest::default().with_key(text("g"))).error_code,
-            15
-        );
-    }
-    for version in 4..=6 {
-        let request = FindCoordinatorRequest::default().with_coordinator_keys(vec![text("g")]);
-        assert_eq!(client.call(version, &request).coordinators[0].error_code, 15);
-    }
-}

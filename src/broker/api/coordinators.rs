@@ -1,4 +1,4 @@
-//! FindCoordinator and InitProducerId. There are idempotent producers, and no groups or transactions.
+//! FindCoordinator and InitProducerId. There are groups and idempotent producers, and no transactions.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
@@ -7,32 +7,82 @@ use kafka_protocol::messages::{
 };
 
 use super::Call;
+use crate::cluster::NewTopic;
+use crate::coordinator::{OFFSETS_TOPIC, partition_for};
 use crate::platform::Platform;
 use crate::protocol::text;
 
-/// librdkafka uses lz4 only with a broker that offers this request.
+const GROUP_KEY: i8 = 0;
+const TRANSACTION_KEY: i8 = 1;
+const SHARE_KEY: i8 = 2;
+
 pub async fn find_coordinator<P: Platform>(
     call: &Call<P>,
     request: FindCoordinatorRequest,
 ) -> FindCoordinatorResponse {
-    let code = ResponseError::CoordinatorNotAvailable.code();
-    let message = Some(text("This broker has no consumer groups or transactions."));
-    let response = FindCoordinatorResponse::default();
-    if call.version < 4 {
-        return response
-            .with_error_code(code)
-            .with_error_message(message)
-            .with_node_id(BrokerId(-1))
-            .with_port(-1);
+    let keys = if call.version < 4 { vec![request.key] } else { request.coordinator_keys };
+    let unavailable = |message: &str| nobody(ResponseError::CoordinatorNotAvailable, message);
+    let refusal = match request.key_type {
+        GROUP_KEY if keys.is_empty() => None,
+        GROUP_KEY => create_offsets_topic(call).await.err().map(|message| unavailable(&message)),
+        TRANSACTION_KEY => Some(unavailable("This broker has no transactions.")),
+        SHARE_KEY if call.version >= 6 => Some(unavailable("This broker has no share groups.")),
+        _ => Some(nobody(ResponseError::InvalidRequest, "The key type is unknown.")),
+    };
+    let mut found = keys.into_iter().map(|key| {
+        let answer = refusal.clone().or_else(|| group_coordinator(call, &key));
+        answer.unwrap_or_else(|| unavailable("The group's partition has no leader.")).with_key(key)
+    });
+    if call.version >= 4 {
+        return FindCoordinatorResponse::default().with_coordinators(found.collect());
     }
-    let nobody = Coordinator::default()
-        .with_error_code(code)
-        .with_error_message(message)
-        .with_node_id(BrokerId(-1))
-        .with_port(-1);
-    response.with_coordinators(
-        request.coordinator_keys.into_iter().map(|key| nobody.clone().with_key(key)).collect(),
-    )
+    let only = found.next().expect("these versions have one key");
+    let response = FindCoordinatorResponse::default().with_error_code(only.error_code);
+    let response = if call.version >= 1 { response.with_error_message(only.error_message) } else { response };
+    response.with_node_id(only.node_id).with_host(only.host).with_port(only.port)
+}
+
+fn nobody(error: ResponseError, message: &str) -> Coordinator {
+    let refusal =
+        Coordinator::default().with_error_code(error.code()).with_error_message(Some(text(message)));
+    refusal.with_node_id(BrokerId(-1)).with_port(-1)
+}
+
+/// The leader of the group's partition, as this client can reach it.
+fn group_coordinator<P: Platform>(call: &Call<P>, group_id: &str) -> Option<Coordinator> {
+    let view = call.shard.view();
+    let partitions = &view.named(OFFSETS_TOPIC).ok()?.topic.partitions;
+    let leader = partitions[partition_for(group_id, partitions.len()) as usize].leader?;
+    let endpoint = view.image.brokers.get(&leader)?.registration.listeners.get(&*call.client.listener)?;
+    let found = Coordinator::default().with_error_message(None).with_node_id(BrokerId(leader.0));
+    Some(found.with_host(text(&endpoint.host)).with_port(endpoint.port.into()))
+}
+
+/// Succeeds if it exists already, and else says why it cannot be made.
+async fn create_offsets_topic<P: Platform>(call: &Call<P>) -> Result<(), String> {
+    let (shard, config) = (&call.shard, &call.shard.node.config.groups);
+    if shard.view().named(OFFSETS_TOPIC).is_ok() {
+        return Ok(());
+    }
+    let brokers = shard.view().image.brokers.len().try_into().unwrap_or(i16::MAX);
+    let segment_bytes = config.topic_segment_bytes.to_string();
+    let configs =
+        [("cleanup.policy", "compact"), ("compression.type", "producer"), ("segment.bytes", &segment_bytes)];
+    let topic = NewTopic {
+        name: OFFSETS_TOPIC.into(),
+        partitions: Some(config.topic_partitions),
+        replication_factor: Some(config.topic_replication_factor.min(brokers)),
+        assignments: Vec::new(),
+        configs: configs.map(|(key, value)| (key.into(), Some(value.into()))).into(),
+    };
+    let created = shard.node.controller.create_topics(vec![topic], false).await;
+    match created.ok_or("The broker is stopping.")?.remove(0) {
+        // Another client may have asked at the same time.
+        Err(refusal) if shard.view().named(OFFSETS_TOPIC).is_err() => {
+            Err(format!("{OFFSETS_TOPIC} cannot be created. {}", refusal.message))
+        }
+        _ => Ok(()),
+    }
 }
 
 pub async fn init_producer_id<P: Platform>(

@@ -1,0 +1,111 @@
+//! OffsetFetch. What a request names twice is answered once, so that it cannot multiply stored metadata.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use kafka_protocol::messages::offset_fetch_response::{
+    OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions,
+    OffsetFetchResponseTopic, OffsetFetchResponseTopics,
+};
+use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse, TopicName};
+
+use super::{Call, Outcome, code, route};
+use crate::coordinator::{Committed, Groups};
+use crate::platform::Platform;
+use crate::protocol::text;
+
+/// Topics, each with some of its partitions.
+type Topics<T> = Vec<(Arc<str>, Vec<T>)>;
+
+pub async fn offset_fetch<P: Platform>(call: &Call<P>, request: OffsetFetchRequest) -> OffsetFetchResponse {
+    if call.version < 8 {
+        return of_one_group(call, request).await;
+    }
+    let (mut seen, mut groups) = (BTreeSet::new(), Vec::new());
+    for group in request.groups.into_iter().filter(|group| seen.insert(group.group_id.clone())) {
+        let asked =
+            group.topics.map(|all| distinct(all.into_iter().map(|it| (it.name, it.partition_indexes))));
+        let found = fetch(call, &group.group_id, asked).await;
+        let answer =
+            OffsetFetchResponseGroup::default().with_group_id(group.group_id).with_error_code(code(&found));
+        let topics = found.unwrap_or_default().into_iter().map(|(name, partitions)| {
+            let partitions = partitions.into_iter().map(|(index, committed)| {
+                OffsetFetchResponsePartitions::default()
+                    .with_partition_index(index)
+                    .with_committed_offset(committed.offset)
+                    .with_committed_leader_epoch(committed.leader_epoch)
+                    .with_metadata(Some(committed.metadata.into()))
+            });
+            OffsetFetchResponseTopics::default()
+                .with_name(text(&name).into())
+                .with_partitions(partitions.collect())
+        });
+        groups.push(answer.with_topics(topics.collect()));
+        P::share_core().await;
+    }
+    OffsetFetchResponse::default().with_groups(groups)
+}
+
+async fn of_one_group<P: Platform>(call: &Call<P>, request: OffsetFetchRequest) -> OffsetFetchResponse {
+    let asked = request.topics.map(|all| distinct(all.into_iter().map(|it| (it.name, it.partition_indexes))));
+    let found = fetch(call, &request.group_id, asked.clone()).await;
+    let error_code = code(&found);
+    let found = match found {
+        Ok(found) => found,
+        // Version 1 has no error for the whole group. Without one, a consumer would believe that it has no offsets.
+        Err(_) if call.version < 2 => look_up(&Groups::default(), "", asked),
+        Err(_) => return OffsetFetchResponse::default().with_error_code(error_code),
+    };
+    let topics = found.into_iter().map(|(name, partitions)| {
+        let partitions = partitions.into_iter().map(|(index, committed)| {
+            OffsetFetchResponsePartition::default()
+                .with_partition_index(index)
+                .with_committed_offset(committed.offset)
+                .with_committed_leader_epoch(if call.version < 5 { -1 } else { committed.leader_epoch })
+                .with_metadata(Some(committed.metadata.into()))
+                .with_error_code(error_code)
+        });
+        OffsetFetchResponseTopic::default()
+            .with_name(text(&name).into())
+            .with_partitions(partitions.collect())
+    });
+    OffsetFetchResponse::default().with_topics(topics.collect())
+}
+
+fn distinct(topics: impl Iterator<Item = (TopicName, Vec<i32>)>) -> Topics<i32> {
+    let mut seen = BTreeSet::new();
+    let once = topics.map(|(name, mut indexes)| {
+        let name: Arc<str> = name.as_str().into();
+        indexes.retain(|index| seen.insert((name.clone(), *index)));
+        (name, indexes)
+    });
+    once.collect()
+}
+
+/// `None` asks for all.
+async fn fetch<P: Platform>(
+    call: &Call<P>,
+    group_id: &str,
+    asked: Option<Topics<i32>>,
+) -> Outcome<Topics<(i32, Committed)>> {
+    route::ask(&call.shard, group_id, |_, groups, id, _| Ok(look_up(groups, id, asked))).await
+}
+
+fn look_up(groups: &Groups, id: &str, asked: Option<Topics<i32>>) -> Topics<(i32, Committed)> {
+    let Some(asked) = asked else {
+        let mut topics: Topics<_> = Vec::new();
+        for ((topic, index), committed) in groups.offsets(id) {
+            match topics.last_mut().filter(|(last, _)| last == topic) {
+                Some((_, partitions)) => partitions.push((*index, committed.clone())),
+                None => topics.push((topic.clone(), vec![(*index, committed.clone())])),
+            }
+        }
+        return topics;
+    };
+    let absent = Committed { offset: -1, leader_epoch: -1, ..Committed::default() };
+    let topics = asked.into_iter().map(|(topic, indexes)| {
+        let find = |index| (index, groups.offset(id, &(topic.clone(), index)).unwrap_or(&absent).clone());
+        (topic.clone(), indexes.into_iter().map(find).collect())
+    });
+    topics.collect()
+}

@@ -1,0 +1,85 @@
+//! Between groups and their partition: builds batches of their records, and reads them all back.
+
+use std::time::Duration;
+
+use bytes::BytesMut;
+use kafka_protocol::ResponseError;
+
+use super::Groups;
+use super::records::Entry;
+use crate::partition::Partition;
+use crate::platform::Platform;
+use crate::record::{Batch, BatchBuilder, Codec, Records, ValidBatch, batches};
+use crate::types::Offset;
+
+const READ_BYTES: usize = 1 << 20;
+const MEMORY_RETRY_DELAY: Duration = Duration::from_millis(10);
+/// Only tombstones are split at this size. A commit is one batch, so that a crash keeps all of it or none.
+const BATCH_TARGET_BYTES: usize = 512 << 10;
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error("it cannot be read at offset {0} ({1})")]
+    Unreadable(Offset, ResponseError),
+    #[error("the batch at offset {0} holds a record that this version of weirlog does not know")]
+    Unknown(Offset),
+}
+
+pub fn append<P: Platform>(
+    partition: &Partition<P>,
+    entries: &[Entry],
+) -> Result<Option<Offset>, ResponseError> {
+    let (mut entries, mut end, now_ms) = (entries.iter().peekable(), None, P::wall_ms());
+    while entries.peek().is_some() {
+        let (mut out, mut bytes) = (BytesMut::new(), 0);
+        let mut batch = BatchBuilder::new(&mut out);
+        for entry in entries.by_ref() {
+            let (key, value) = entry.encode();
+            batch.record(
+                now_ms,
+                Some(&key),
+                value.as_deref().map(|value| [value]).as_ref().map(|it| &it[..]),
+            );
+            bytes += key.len() + value.map_or(0, |value| value.len());
+            if bytes >= BATCH_TARGET_BYTES && !matches!(entry, Entry::Offset(.., Some(_))) {
+                break;
+            }
+        }
+        batch.finish(Codec::None);
+        end = Some(partition.append(ValidBatch::trusted(out.freeze()), now_ms).map_err(|it| it.error)?.end);
+    }
+    Ok(end)
+}
+
+/// Nothing else appends to the partition, so its end stands still meanwhile.
+pub async fn load<P: Platform>(partition: &Partition<P>) -> Result<Groups, LoadError> {
+    let mut groups = Groups::default();
+    let marks = partition.watermarks();
+    let mut next = marks.start;
+    while next < marks.high {
+        let read = partition.read(next, READ_BYTES, true).await;
+        let (_, fetched) = read.map_err(|error| LoadError::Unreadable(next, error))?;
+        if fetched.slices.is_empty() {
+            P::sleep(MEMORY_RETRY_DELAY).await;
+        }
+        // A batch may span slices.
+        for batch in batches(&fetched.slices.concat()) {
+            replay::<P>(&mut groups, batch).ok_or(LoadError::Unknown(batch.header.first_offset()))?;
+            next = batch.header.next_offset();
+            P::share_core().await;
+        }
+    }
+    Ok(groups)
+}
+
+fn replay<P: Platform>(groups: &mut Groups, batch: Batch<'_>) -> Option<()> {
+    if batch.header.codec() != Some(Codec::None) || batch.header.is_transactional() {
+        return None;
+    }
+    let now = P::now();
+    for record in Records::new(batch.body()) {
+        let record = record.ok()?;
+        groups.replay(Entry::decode(record.key?, record.value)?, now);
+    }
+    Some(())
+}
