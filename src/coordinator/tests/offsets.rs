@@ -37,7 +37,7 @@ impl Bench {
 fn members_commit_while_a_rebalance_opens_and_not_while_the_leader_assigns() {
     let (mut bench, [member]) = Bench::stable([dynamic("")]);
     assert_eq!(bench.commit(None, "t"), Err(UnknownMemberId));
-    bench.join(dynamic(""));
+    drop(bench.join(dynamic("")));
     assert_eq!(bench.commit(Some(&member), "t"), Ok(()));
     let next = answered(bench.join(dynamic(&member.member_id)));
     assert_eq!(bench.commit(Some(&next), "u"), Err(RebalanceInProgress));
@@ -81,7 +81,7 @@ fn nothing_expires_during_a_rebalance() {
     bench.shorten_retention();
     bench.commit(Some(&member), "u").unwrap();
     bench.pass_beating(RETENTION_S - 1, &member);
-    bench.join(dynamic(""));
+    drop(bench.join(dynamic("")));
     bench.pass_beating(REBALANCE_S - 1, &member);
     assert_eq!((bench.state().0, bench.topics()), ("PreparingRebalance", vec!["u"]));
 }

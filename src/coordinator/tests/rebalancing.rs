@@ -7,7 +7,7 @@ fn each_arrival_prolongs_the_initial_delay_up_to_the_rebalance_timeout() {
     let mut first = bench.join(brief());
     for seconds in [2, 3, 2] {
         bench.pass(seconds);
-        bench.join(brief());
+        drop(bench.join(brief()));
         assert!(waits(&mut first));
     }
     bench.pass(1);
