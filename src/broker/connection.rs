@@ -14,16 +14,15 @@ use bytes::Bytes;
 use futures_lite::future::{BoxedLocal, or, poll_once};
 use kafka_protocol::messages::ApiKey;
 
-use super::api::{self, Client, Reply};
+use super::api::{self, Client, ELEMENT_OVERHEAD_BYTES, Reply};
 use super::shard::Shard;
 use crate::platform::{Budget, Charge, Platform, Signal, Stream, timeout};
 use crate::protocol::{BadRequest, FrameError, FrameReader, Gathered, RawRequest};
 
 /// Produce requests of one connection that may wait for the disk at once.
 const IN_FLIGHT_MAX: usize = 64;
-/// What a request costs beyond its frame, and what each of its elements costs once decoded and answered.
+/// What a request costs beyond its frame.
 const REQUEST_OVERHEAD_BYTES: usize = 1024;
-const ELEMENT_OVERHEAD_BYTES: usize = 256;
 /// A peer that stalls for longer than this gives up memory that others could use.
 const PATIENCE: Duration = Duration::from_secs(1);
 /// A frame must arrive, and a response be read, within this.

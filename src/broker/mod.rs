@@ -4,6 +4,7 @@ mod accept;
 mod api;
 mod connection;
 mod data_dir;
+mod fetch_sessions;
 mod fleet;
 mod metadata_floor;
 pub mod plan;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
 use futures_channel::oneshot;
@@ -13,6 +14,7 @@ use futures_util::future::Either;
 use futures_util::{StreamExt, stream};
 use kafka_protocol::ResponseError;
 
+use super::fetch_sessions::FetchSessions;
 use super::plan::Plan;
 use super::view::{ShardId, View};
 use crate::cluster::{ControllerHandle, Identity, Topic};
@@ -21,8 +23,11 @@ use crate::coordinator::{Coordinators, OFFSETS_TOPIC};
 use crate::partition::Partition;
 use crate::platform::{Budget, Platform, Priority, Signal};
 use crate::record::Inflater;
-use crate::storage::{JournalStart, LogSpec, RecoveredLog, Store};
+use crate::storage::{Compactor, JournalStart, LogSpec, RecoveredLog, Store};
 use crate::types::PartitionId;
+
+/// Kafka accepts 0, which here would keep a core busy.
+const CLEANER_BACKOFF_MIN: Duration = Duration::from_millis(10);
 
 type Job<P> = Box<dyn FnOnce(&Rc<Shard<P>>) + Send>;
 
@@ -93,6 +98,7 @@ pub struct Shard<P: Platform> {
     pub node: Arc<Node<P>>,
     pub store: Rc<Store<P>>,
     pub inflater: Inflater,
+    pub fetch_sessions: RefCell<FetchSessions>,
     pub groups: Coordinators<P>,
     /// Requests are charged by their size, so stalled large ones cannot block small ones. Small fetches
     /// have a budget of their own, because they hold it while they wait.
@@ -114,6 +120,9 @@ impl<P: Platform> Shard<P> {
             id,
             store: Store::start(node.config.data_dir.clone(), journal, plan.storage.clone()).await?,
             inflater: Inflater::default(),
+            fetch_sessions: RefCell::new(FetchSessions::new(
+                node.config.fetch_sessions.div_ceil(plan.cpus.len()),
+            )),
             groups: Coordinators::new(node.config.groups.clone()),
             requests: [1, 2, 3, 2].map(|eighths| Budget::new(plan.request_bytes / 8 * eighths)),
             slow_responses: Budget::new(plan.slow_response_bytes),
@@ -125,6 +134,7 @@ impl<P: Platform> Shard<P> {
             node,
         });
         P::spawn(Priority::Housekeeping, shard.clone().keep_expiring());
+        P::spawn(Priority::Housekeeping, shard.clone().keep_compacting());
         Ok(shard)
     }
 
@@ -201,6 +211,18 @@ impl<P: Platform> Shard<P> {
         self.stopping.set(true);
         self.stop.raise();
         self.stop.until(|| self.connections.get() == 0).await;
+    }
+
+    async fn keep_compacting(self: Rc<Self>) {
+        let compactor = Compactor::new(self.store.clone(), self.node.plan.compaction_bytes);
+        loop {
+            P::sleep(self.node.config.cleaner_backoff.max(CLEANER_BACKOFF_MIN)).await;
+            let partitions: Vec<_> = self.partitions.borrow().values().cloned().collect();
+            for partition in partitions.iter().take_while(|_| !self.stopping.get()) {
+                partition.compact(&compactor).await;
+                P::share_core().await;
+            }
+        }
     }
 
     async fn keep_expiring(self: Rc<Self>) {

@@ -106,7 +106,7 @@ impl Derived for Producers {
         producer.seen_ms = now_ms;
         producer.batches.push(Written {
             sequence: header.base_sequence.get(),
-            records: header.record_count.get(),
+            records: header.last_offset_delta.get() + 1,
             first: header.first_offset(),
             max_timestamp: header.max_timestamp.get(),
         });

@@ -12,7 +12,7 @@ use super::Producers;
 use crate::config::TopicConfig;
 use crate::platform::{Platform, Signal};
 use crate::record::{Inflater, Rejection, ValidBatch};
-use crate::storage::{Fetched, Found, Log, LogSpec, ReadError, ReadLimits, RecoveredLog, Store};
+use crate::storage::{Compactor, Fetched, Found, Log, LogSpec, ReadError, ReadLimits, RecoveredLog, Store};
 use crate::types::{LeaderEpoch, Offset};
 
 pub struct Partition<P: Platform> {
@@ -158,6 +158,10 @@ impl<P: Platform> Partition<P> {
             self.log.expire(self.high_watermark(), now_ms);
             self.producers.borrow_mut().expire(now_ms.saturating_sub(producer_expiry_ms));
         }
+    }
+
+    pub async fn compact(&self, compactor: &Compactor<P>) {
+        compactor.compact(&self.log, self.high_watermark()).await;
     }
 
     pub fn size_bytes(&self) -> u64 {

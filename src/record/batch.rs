@@ -13,10 +13,11 @@ pub(super) const PREFIX_BYTES: usize = 12;
 /// The checksum covers the batch from here on, so the offset and epoch can be set without redoing it.
 const CHECKED_FROM: usize = std::mem::offset_of!(BatchHeader, attributes);
 
-const CODEC_MASK: u16 = 0b111;
+pub(super) const CODEC_MASK: u16 = 0b111;
 pub(super) const LOG_APPEND_TIME: u16 = 1 << 3;
 const TRANSACTIONAL: u16 = 1 << 4;
 const CONTROL: u16 = 1 << 5;
+pub(super) const DELETE_HORIZON: u16 = 1 << 6;
 
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
 #[repr(C)]
@@ -83,6 +84,11 @@ impl BatchHeader {
 
     pub fn is_control(&self) -> bool {
         self.attributes.get() & CONTROL != 0
+    }
+
+    /// When compaction may remove the batch's tombstones, once it has decided that.
+    pub fn delete_horizon_ms(&self) -> Option<i64> {
+        (self.attributes.get() & DELETE_HORIZON != 0).then(|| self.base_timestamp.get())
     }
 
     /// The checksum that this header and `body` should carry.

@@ -79,12 +79,12 @@ fn zigzag(value: i64) -> u64 {
     ((value << 1) ^ (value >> 63)) as u64
 }
 
-fn varint_bytes(value: i64) -> i64 {
+pub(super) fn varint_bytes(value: i64) -> i64 {
     i64::from((zigzag(value) | 1).ilog2() / 7 + 1)
 }
 
 #[inline]
-fn put_varint(out: &mut BytesMut, value: i64) {
+pub(super) fn put_varint(out: &mut BytesMut, value: i64) {
     let mut rest = zigzag(value);
     while rest >= 0x80 {
         out.extend_from_slice(&[rest as u8 | 0x80]);

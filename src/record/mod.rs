@@ -4,10 +4,12 @@ mod batch;
 mod build;
 mod compression;
 mod records;
+mod rewrite;
 mod validate;
 
 pub use batch::{Batch, BatchHeader, HEADER_BYTES, batches};
 pub use build::BatchBuilder;
 pub use compression::{Codec, Inflater};
-pub use records::{Record, Records};
+pub use records::{Malformed, Record, Records};
+pub use rewrite::Rewriter;
 pub use validate::{Rejection, Rules, ValidBatch, validate};

@@ -6,7 +6,7 @@ use std::cell::Cell;
 use bytes::{Buf, Bytes};
 use kafka_protocol::ResponseError;
 
-use super::batch::{LOG_APPEND_TIME, MAGIC, PREFIX_BYTES};
+use super::batch::{DELETE_HORIZON, LOG_APPEND_TIME, MAGIC, PREFIX_BYTES};
 use super::compression::EXPANDED_MAX_BYTES;
 use super::records::Malformed;
 use super::{Batch, BatchHeader, Codec, HEADER_BYTES, Inflater, Records};
@@ -81,7 +81,7 @@ pub async fn validate<P: Platform>(
     let (attributes, max_timestamp) = (header.attributes, header.max_timestamp);
     bytes.advance(HEADER_BYTES);
 
-    header.attributes &= !LOG_APPEND_TIME;
+    header.attributes &= !(LOG_APPEND_TIME | DELETE_HORIZON);
     let latest = if header.codec() == Some(Codec::None) {
         check_records(&header, &bytes, rules)?
     } else {

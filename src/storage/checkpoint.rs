@@ -91,6 +91,7 @@ impl Checkpoint {
 fn put_layout(out: &mut Vec<u8>, layout: &Layout) {
     out.put_i64(layout.start.0);
     out.put_i64(layout.end.0);
+    out.put_i64(layout.clean_end.0);
     out.put_u32(layout.segments.len() as u32);
     for segment in &layout.segments {
         out.put_i64(segment.base.0);
@@ -103,6 +104,8 @@ fn put_layout(out: &mut Vec<u8>, layout: &Layout) {
         out.put_i64(segment.indexed_timestamp);
         put_index(out, &segment.offsets);
         put_index(out, &segment.times);
+        out.put_u32(segment.generation);
+        out.put_i64(segment.delete_horizon_ms.unwrap_or(-1));
     }
     out.put_u32(layout.epochs.len() as u32);
     for (epoch, start) in &layout.epochs {
@@ -115,6 +118,7 @@ fn take_layout(bytes: &mut &[u8]) -> Result<Layout, TryGetError> {
     Ok(Layout {
         start: Offset(bytes.try_get_i64()?),
         end: Offset(bytes.try_get_i64()?),
+        clean_end: Offset(bytes.try_get_i64()?),
         segments: take_list(bytes, |bytes| {
             Ok(Segment {
                 base: Offset(bytes.try_get_i64()?),
@@ -127,6 +131,8 @@ fn take_layout(bytes: &mut &[u8]) -> Result<Layout, TryGetError> {
                 indexed_timestamp: bytes.try_get_i64()?,
                 offsets: take_index(bytes)?,
                 times: take_index(bytes)?,
+                generation: bytes.try_get_u32()?,
+                delete_horizon_ms: Some(bytes.try_get_i64()?).filter(|time| *time >= 0),
             })
         })?,
         epochs: take_list(bytes, |bytes| {

@@ -52,6 +52,13 @@ impl Folder {
         Ok(())
     }
 
+    pub async fn remove_segment<P: Platform>(&self, base: Offset) -> io::Result<()> {
+        for extension in SEGMENT_FILES {
+            P::remove(&self.file(base, extension)).await?;
+        }
+        Ok(())
+    }
+
     pub async fn write_identity<P: Platform>(&self, topic: TopicId) -> io::Result<()> {
         P::write(&self.0.join(IDENTITY), Position(0), format!("{IDENTITY_PREFIX}{topic}").into()).await
     }

@@ -25,6 +25,10 @@ pub struct Segment {
     pub indexed_timestamp: i64,
     pub offsets: Index<OffsetEntry>,
     pub times: Index<TimeEntry>,
+    /// How often compaction has rewritten it. If ever, its offsets may have gaps.
+    pub generation: u32,
+    /// The earliest time from which compaction may remove any of its tombstones.
+    pub delete_horizon_ms: Option<i64>,
 }
 
 impl Segment {
@@ -40,6 +44,8 @@ impl Segment {
             indexed_timestamp: NO_TIMESTAMP,
             offsets: Index::default(),
             times: Index::default(),
+            generation: 0,
+            delete_horizon_ms: None,
         }
     }
 
@@ -49,6 +55,7 @@ impl Segment {
             self.first_ms = time_of(header, now_ms);
         }
         self.appended_ms = now_ms;
+        self.delete_horizon_ms = self.delete_horizon_ms.into_iter().chain(header.delete_horizon_ms()).min();
         if header.max_timestamp.get() > self.max_timestamp {
             (self.max_timestamp, self.offset_of_max) = (header.max_timestamp.get(), header.last_offset());
         }
@@ -90,6 +97,8 @@ pub struct Layout {
     pub start: Offset,
     /// The offset that the next record gets.
     pub end: Offset,
+    /// Compaction has left no key twice below this.
+    pub clean_end: Offset,
     /// Ascending and never empty. The last is the active one.
     pub segments: Vec<Segment>,
     /// Each leader epoch with its first offset, ascending in both.
@@ -98,7 +107,7 @@ pub struct Layout {
 
 impl Layout {
     pub fn new(start: Offset) -> Self {
-        Self { start, end: start, segments: vec![Segment::new(start)], epochs: Vec::new() }
+        Self { start, end: start, clean_end: start, segments: vec![Segment::new(start)], epochs: Vec::new() }
     }
 
     pub fn active(&self) -> &Segment {
@@ -107,6 +116,11 @@ impl Layout {
 
     pub fn active_mut(&mut self) -> &mut Segment {
         self.segments.last_mut().expect("a log has a segment")
+    }
+
+    /// Where the next compaction starts to note keys.
+    pub fn first_unclean(&self) -> Offset {
+        self.clean_end.max(self.start)
     }
 
     /// Which segment holds `offset`, or would.

@@ -223,6 +223,12 @@ impl<P: Platform> Log<P> {
         self.dirty.set(true);
     }
 
+    /// Ends the active segment. The next checkpoint seals it, if no append does.
+    pub(super) fn roll(&self) {
+        self.state.borrow_mut().layout.roll();
+        self.dirty.set(true);
+    }
+
     fn ask_for_commit(self: &Rc<Self>) {
         if !self.committing.replace(true) {
             self.shared.uncommitted.borrow_mut().push_back(Rc::downgrade(self));

@@ -9,6 +9,7 @@ use std::rc::Rc;
 use bytes::{Buf, Bytes};
 
 use super::checkpoint::Mark;
+use super::compaction::swap;
 use super::folder::{self, Folder, LOG, SEGMENT_FILES};
 use super::layout::Layout;
 use super::recovery::set_aside;
@@ -34,8 +35,12 @@ pub async fn recover_log<P: Platform, D: Derived>(
         None => (Layout::new(prepare_unmarked::<P>(&folder, spec).await?), D::decode(&[])),
     };
     let derived = derived.ok_or_else(|| Damage::whole(&folder.0, "its producer state cannot be read"))?;
-    let names = list::<P>(&folder).await?.ok_or_else(|| Damage::whole(&folder.0, "the folder is missing"))?;
-    let mut scan = Scan { folder: &folder, layout, derived, now_ms: P::wall_ms() };
+    let mut names =
+        list::<P>(&folder).await?.ok_or_else(|| Damage::whole(&folder.0, "the folder is missing"))?;
+    if swap::recover::<P>(&folder, &layout, &names).await? {
+        names = P::list(&folder.0).await?;
+    }
+    let mut scan = Scan { folder: &folder, layout, derived, now_ms: P::wall_ms(), unmarked: mark.is_none() };
     let file_end = scan.segments::<P>(&names).await?;
     let Scan { layout, derived, now_ms, .. } = scan;
     let missing = missing_batches(&folder, &layout, journaled)?;
@@ -100,13 +105,21 @@ struct Scan<'a, D> {
     layout: Layout,
     derived: D,
     now_ms: i64,
+    /// Nothing says which sealed segments have been compacted, so any may have been.
+    unmarked: bool,
 }
 
 impl<D: Derived> Scan<'_, D> {
     /// Adds the valid batches past the mark to the layout. Returns the length of the last segment's file.
     async fn segments<P: Platform>(&mut self, names: &[String]) -> Result<Position, StorageError> {
         let first = self.layout.segments[0].base;
-        let mut bases = segment_bases(names).filter(|base| *base >= first);
+        let was_merged = |base: Offset| {
+            let holder = self.layout.segment_at(base);
+            holder.generation > 0 && holder.base != base
+        };
+        let bases: Vec<_> =
+            segment_bases(names).filter(|base| *base >= first && !was_merged(*base)).collect();
+        let mut bases = bases.into_iter();
         for segment in &self.layout.segments {
             let Some(base) = bases.next().filter(|base| *base <= segment.base) else {
                 return Err(Damage::whole(&self.folder.file(segment.base, LOG), "the file is missing").into());
@@ -128,7 +141,7 @@ impl<D: Derived> Scan<'_, D> {
                 )
                 .into());
             }
-            self.batches::<P>(&path, file_end).await?;
+            self.batches::<P>(&path, file_end, self.unmarked && bases.len() > 0).await?;
             let Some(next) = bases.next() else { return Ok(file_end) };
             let valid_end = self.layout.active().size;
             if valid_end != file_end || self.layout.end != next {
@@ -141,18 +154,22 @@ impl<D: Derived> Scan<'_, D> {
     }
 
     /// Stops at the first batch that is not valid, and never looks beyond: a record can hold a batch.
-    async fn batches<P: Platform>(&mut self, path: &Path, file_end: Position) -> io::Result<()> {
+    async fn batches<P: Platform>(&mut self, path: &Path, file_end: Position, gaps: bool) -> io::Result<()> {
         let (mut file, mut bytes) = (None, Bytes::new());
         loop {
             let at = self.layout.active().size;
             let header = BatchHeader::at(&bytes).copied();
             let needed = header.map_or(size_of::<BatchHeader>(), |header| header.size());
-            if needed > file_end - at || header.is_some_and(|header| !self.follows(&header)) {
+            if needed > file_end - at || header.is_some_and(|header| !self.follows(&header, gaps)) {
                 return Ok(());
             }
             match Batch::at(&bytes) {
                 Some(batch) if !batch.checksum_holds() => return Ok(()),
                 Some(batch) => {
+                    if batch.header.first_offset() > self.layout.end {
+                        (self.layout.end, self.layout.active_mut().generation) =
+                            (batch.header.first_offset(), 1);
+                    }
                     self.layout.push(batch.header, self.now_ms);
                     self.derived.observe(batch.header, self.now_ms);
                     bytes.advance(needed);
@@ -171,9 +188,9 @@ impl<D: Derived> Scan<'_, D> {
         }
     }
 
-    fn follows(&self, header: &BatchHeader) -> bool {
+    fn follows(&self, header: &BatchHeader, gaps: bool) -> bool {
         header.is_plausible()
-            && header.first_offset() == self.layout.end
+            && (header.first_offset() == self.layout.end || (gaps && header.first_offset() > self.layout.end))
             && Some(header.epoch()) >= self.layout.epoch_at(Offset(self.layout.end.0 - 1))
     }
 }
@@ -214,7 +231,7 @@ async fn cut_tail<P: Platform>(path: &Path, from: Position, file_end: Position) 
     file.sync().await
 }
 
-/// Removes segments whose deletion was cut short, and indexes of a segment that never came to be.
+/// Removes segments whose deletion or merging was cut short, and indexes of a segment that never came to be.
 async fn remove_leftovers<P: Platform>(folder: &Folder, layout: &Layout, names: &[String]) -> io::Result<()> {
     for (base, extension) in names.iter().filter_map(|name| folder::parse_name(name)) {
         if SEGMENT_FILES.contains(&extension) && layout.segment_at(base).base != base {

@@ -5,6 +5,7 @@
 
 mod checkpoint;
 mod commit;
+mod compaction;
 mod envelope;
 mod error;
 mod folder;
@@ -29,6 +30,7 @@ mod writer;
 #[cfg(test)]
 mod tests;
 
+pub use compaction::Compactor;
 pub use envelope::Envelope;
 pub use error::{Damage, StorageError};
 pub use log::{Derived, Log, LogSpec};

@@ -50,7 +50,7 @@ pub enum ReadError {
 pub struct Cursor {
     segment: Offset,
     position: Position,
-    /// The first offset of the batch at `position`.
+    /// The first offset of the batch at `position`, or of the gap that compaction left before it.
     next: Offset,
     window_bytes: usize,
     /// The bytes from `position` on, as far as they have been read.
@@ -158,10 +158,10 @@ impl<P: Platform> Log<P> {
     fn verified_header(&self, cursor: &Cursor) -> Result<Option<BatchHeader>, Trouble> {
         let Some(header) = BatchHeader::at(&cursor.bytes) else { return Ok(None) };
         // The checksum leaves out the offset and the epoch, so those are held against what we know.
-        if !header.is_plausible() || header.first_offset() != cursor.next {
+        if !header.is_plausible() || !self.may_come_next(cursor, header) {
             return Err(Trouble::Damaged("the next batch does not start there"));
         }
-        if Some(header.epoch()) != self.epoch_at(cursor.next) {
+        if Some(header.epoch()) != self.epoch_at(header.first_offset()) {
             return Err(Trouble::Damaged("the batch has the wrong leader epoch"));
         }
         match Batch::at(&cursor.bytes) {
@@ -169,6 +169,16 @@ impl<P: Platform> Log<P> {
                 Err(Trouble::Damaged("the batch does not match its checksum"))
             }
             batch => Ok(batch.map(|batch| *batch.header)),
+        }
+    }
+
+    fn may_come_next(&self, cursor: &Cursor, header: &BatchHeader) -> bool {
+        header.first_offset() == cursor.next || {
+            let layout = self.layout();
+            let within = cursor.next..layout.end_of_segment(cursor.segment);
+            layout.segment_at(cursor.segment).generation > 0
+                && within.contains(&header.first_offset())
+                && within.contains(&header.last_offset())
         }
     }
 

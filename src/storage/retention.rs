@@ -5,7 +5,7 @@ use std::io;
 use std::rc::Rc;
 
 use super::Log;
-use super::folder::SEGMENT_FILES;
+
 use super::layout::Layout;
 use crate::config::TopicConfig;
 use crate::platform::Platform;
@@ -38,9 +38,7 @@ impl<P: Platform> Log<P> {
             let dead = self.state.borrow_mut().layout.forget_below(start);
             for &base in &dead {
                 self.shared.files.forget((self.id, base));
-                for extension in SEGMENT_FILES {
-                    P::remove(&self.folder.file(base, extension)).await?;
-                }
+                self.folder.remove_segment::<P>(base).await?;
             }
             tracing::info!(
                 "deleted {} segments of {} below offset {start}",

@@ -7,10 +7,12 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use futures_channel::oneshot;
 use futures_lite::future::or;
 use futures_util::{StreamExt, stream};
 
 use super::checkpoint::{self, Checkpoint, Mark};
+use super::compaction::swap::{self, Swap};
 use super::folder::Folder;
 use super::journal::Journal;
 use super::layout::Layout;
@@ -142,6 +144,28 @@ impl<P: Platform> Store<P> {
     /// Syncs and marks every changed log, which frees the journal and lets dead segments go.
     pub async fn checkpoint(&self) -> io::Result<()> {
         let _turn = self.checkpoint_turn.charge(1).await;
+        self.checkpoint_with(None).await
+    }
+
+    /// Makes a rewritten segment part of its log, or drops it if retention or deletion came first.
+    pub(super) async fn install(self: &Rc<Self>, log: &Rc<Log<P>>, swap: Swap) -> io::Result<()> {
+        let (store, log, (done, outcome)) = (self.clone(), log.clone(), oneshot::channel());
+        // In the foreground queue, because a starved task here would keep the journal from being freed.
+        P::spawn(Priority::Foreground, async move {
+            let _turn = store.checkpoint_turn.charge(1).await;
+            let installed = if log.is_retired() || !swap.fits(&log.layout()) {
+                swap::discard::<P>(&log.folder, swap.segment.base, swap.segment.generation).await
+            } else {
+                log.dirty.set(true);
+                store.checkpoint_with(Some((&log, &swap))).await
+            };
+            done.send(installed).ok();
+        });
+        outcome.await.map_err(io::Error::other)?
+    }
+
+    /// The caller holds the turn.
+    async fn checkpoint_with(&self, swap: Option<(&Rc<Log<P>>, &Swap)>) -> io::Result<()> {
         self.shared.check()?;
         // Every commit so far belongs to a log that is dirty now or was marked before.
         let released = self.journal.begun();
@@ -156,6 +180,9 @@ impl<P: Platform> Store<P> {
         checkpoint.released = released;
         let mut shortened = Vec::new();
         for (log, mut mark) in marked {
+            if let Some((_, swap)) = swap.filter(|(swapped, _)| swapped.id == log.id) {
+                swap.apply(&mut mark.layout);
+            }
             if !mark.layout.forget_below(mark.layout.start).is_empty() {
                 shortened.push((log.clone(), mark.layout.start));
             }
@@ -165,6 +192,9 @@ impl<P: Platform> Store<P> {
         self.checkpoint.set(checkpoint);
         saved.inspect_err(|error| self.shared.fail(error))?;
         self.journal.release(released);
+        if let Some((log, swap)) = swap {
+            swap.carry_out(log).await.inspect_err(|error| self.shared.fail(error))?;
+        }
         for (log, start) in shortened {
             log.remove_segments_below(start).await?;
         }

@@ -45,6 +45,8 @@ pub struct Tail {
     queued: VecDeque<ValidBatch>,
     journaled_bytes: usize,
     queued_bytes: usize,
+    /// Chunks that left the cache before their turn, which is yet to come.
+    evicted_early: usize,
 }
 
 impl Tail {
@@ -118,7 +120,17 @@ impl Tail {
         Chunk { first: run.first, next: run.next, bytes }
     }
 
+    /// Drops the cached chunks that hold offsets below `end`.
+    pub fn evict_below(&mut self, end: Offset) {
+        let count = self.cached.partition_point(|chunk| chunk.first < end);
+        self.evicted_early += self.cached.drain(..count).len();
+    }
+
     pub fn evict_oldest(&mut self) {
+        if self.evicted_early > 0 {
+            self.evicted_early -= 1;
+            return;
+        }
         self.cached.pop_front();
         if self.cached.is_empty() {
             self.cached.shrink_to(4);

@@ -10,7 +10,7 @@ use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, Partition
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 
 use super::scatter::{Item, Scatter, Slot};
-use super::{Call, Reply};
+use super::{Call, ELEMENT_OVERHEAD_BYTES, Reply};
 use crate::broker::shard::Shard;
 use crate::broker::view::ShardId;
 use crate::partition::Watermarks;
@@ -34,23 +34,28 @@ struct Wanted {
 type Read = Result<(Watermarks, Fetched), ResponseError>;
 type ByShard = Vec<(ShardId, Vec<Item<Wanted>>)>;
 
-pub async fn fetch<P: Platform>(call: Call<P>, request: FetchRequest, frame_bytes: usize) -> Reply {
-    let mut response = FetchResponse::default();
+pub async fn fetch<P: Platform>(call: Call<P>, mut request: FetchRequest, frame_bytes: usize) -> Reply {
+    let sessions = &call.shard.fetch_sessions;
+    let begun = sessions.borrow_mut().begin(&mut request, call.version >= 13, P::now(), P::random);
+    let session = match begun {
+        Ok(session) => session,
+        Err(error) => return call.reply(&FetchResponse::default().with_error_code(error.code())),
+    };
     let mut reads = Vec::new();
-    // We open no sessions, which tells clients to send full fetches. Epochs 0 and -1 ask for one.
-    if !matches!(request.session_epoch, 0 | -1) {
-        response.error_code = ResponseError::FetchSessionIdNotFound.code();
-    } else {
-        let wanted = route(&call, &request, &mut reads);
-        poll(&call, &request, &wanted, call.shard.request_budget(true, frame_bytes), &mut reads).await;
-    }
+    let wanted = route(&call, &request, &mut reads);
+    let budget = call.shard.request_budget(true, frame_bytes);
+    // The connection has charged only for the partitions that the request itself names.
+    let partitions: usize = reads.iter().map(Vec::len).sum();
+    let _charge = session.is_incremental.then(|| budget.force(partitions * ELEMENT_OVERHEAD_BYTES));
+    poll(&call, &request, &wanted, budget, &mut reads).await;
 
+    let mut response = FetchResponse::default().with_session_id(session.id);
     let mut records = Vec::new();
     let mut left_bytes = max_bytes(&call, &request);
     let mut first = true;
-    for (topic, reads) in request.topics.into_iter().zip(reads) {
+    for (topic, reads) in request.topics.iter().zip(reads) {
         let mut answer =
-            FetchableTopicResponse::default().with_topic(topic.topic).with_topic_id(topic.topic_id);
+            FetchableTopicResponse::default().with_topic(topic.topic.clone()).with_topic_id(topic.topic_id);
         for (asked, read) in topic.partitions.iter().zip(reads) {
             let mut data =
                 PartitionData::default().with_partition_index(asked.partition).with_high_watermark(-1);
@@ -68,11 +73,16 @@ pub async fn fetch<P: Platform>(call: Call<P>, request: FetchRequest, frame_byte
                     }
                 }
             }
+            if !sessions.borrow_mut().must_tell(session, topic, &data, !slices.is_empty()) {
+                continue;
+            }
             let lists_aborted = request.isolation_level == READ_COMMITTED && data.error_code == 0;
             answer.partitions.push(data.with_aborted_transactions(lists_aborted.then(Vec::new)));
             records.push(slices);
         }
-        response.responses.push(answer);
+        if !answer.partitions.is_empty() {
+            response.responses.push(answer);
+        }
     }
     let mut frame = Gathered::default();
     encode_fetch_response(call.correlation_id, call.version, &response, records, &mut frame);

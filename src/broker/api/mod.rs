@@ -25,6 +25,9 @@ use crate::protocol::{
     BadRequest, Gathered, RawRequest, advertised_versions, encode_response, is_for_groups,
 };
 
+/// What each element of a request costs once decoded and answered.
+pub const ELEMENT_OVERHEAD_BYTES: usize = 256;
+
 /// What handlers know of the connection.
 pub struct Client {
     /// The name of the listener that it came to, which decides the addresses that it is told.

@@ -1,8 +1,10 @@
 //! Storage on the simulated disk, with limits so small that every path is taken within a few batches.
 
 mod behaviour;
+mod compaction;
 mod crashes;
 mod damage;
+mod removal;
 
 use std::cell::RefCell;
 use std::path::Path;

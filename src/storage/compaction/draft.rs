@@ -1,0 +1,76 @@
+//! Writes a new segment under names that nothing reads. A failure here costs only the draft.
+
+use std::io;
+
+use super::plan::Group;
+use super::{Halt, swap};
+use crate::platform::{BLOCK_BYTES, DirectFile, Platform, Writes};
+use crate::record::BatchHeader;
+use crate::storage::Log;
+use crate::storage::folder::{LOG, OFFSET_INDEX, TIME_INDEX};
+use crate::storage::layout::Segment;
+use crate::types::Position;
+
+const WRITE_BYTES: usize = 1 << 20;
+
+pub struct Draft<'a, P: Platform> {
+    log: &'a Log<P>,
+    segment: Segment,
+    file: P::File,
+    /// How much is in the file. It is whole blocks until the end.
+    written: Position,
+    unwritten: Vec<u8>,
+}
+
+impl<'a, P: Platform> Draft<'a, P> {
+    pub async fn begin(log: &'a Log<P>, group: &Group) -> Result<Self, Halt> {
+        // Half of the reserve may go, because compacting is how a nearly full disk gets room again.
+        if log.shared.free_bytes.get() < group.bytes + log.shared.limits.disk_reserve_bytes / 2 {
+            return Err(Halt::NoRoom);
+        }
+        let (generation, appended_ms) = (group.generation, group.appended_ms);
+        let segment = Segment { generation, appended_ms, ..Segment::new(group.offsets.start) };
+        let path = swap::path(&log.folder, segment.base, generation, LOG);
+        P::write(&path, Position(0), Vec::new()).await?;
+        let file = P::open(&path, Writes::Plain).await?;
+        Ok(Self { log, segment, file, written: Position(0), unwritten: Vec::new() })
+    }
+
+    pub async fn push(&mut self, batch: &[u8]) -> io::Result<()> {
+        if u32::try_from((self.segment.size + batch.len()).0).is_err() {
+            return Err(io::Error::other("a segment would grow past 4 GiB"));
+        }
+        self.segment.push(BatchHeader::at(batch).expect("a whole batch"), self.segment.appended_ms);
+        self.unwritten.extend_from_slice(batch);
+        if self.unwritten.len() >= WRITE_BYTES {
+            self.write(self.unwritten.len() / BLOCK_BYTES * BLOCK_BYTES).await?;
+        }
+        Ok(())
+    }
+
+    async fn write(&mut self, bytes: usize) -> io::Result<()> {
+        let mut buffer = P::buffer(bytes);
+        buffer.as_mut().copy_from_slice(self.unwritten.drain(..bytes).as_slice());
+        self.file.write(self.written, buffer).await?;
+        self.written = self.written + bytes;
+        Ok(())
+    }
+
+    /// Makes the segment, its indexes and their names durable.
+    pub async fn finish(mut self) -> io::Result<Segment> {
+        if !self.unwritten.is_empty() {
+            self.unwritten.resize(self.unwritten.len().next_multiple_of(BLOCK_BYTES), 0);
+            self.write(self.unwritten.len()).await?;
+        }
+        let Self { log, mut segment, file, .. } = self;
+        file.truncate(segment.size).await?;
+        file.sync().await?;
+        segment.index_time();
+        let path = |extension| swap::path(&log.folder, segment.base, segment.generation, extension);
+        segment.offsets.store::<P>(&path(OFFSET_INDEX)).await?;
+        segment.times.store::<P>(&path(TIME_INDEX)).await?;
+        segment.offsets.mark_stored(segment.offsets.pending.len());
+        segment.times.mark_stored(segment.times.pending.len());
+        P::sync(&log.folder.0).await.map(|()| segment)
+    }
+}

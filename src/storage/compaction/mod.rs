@@ -1,0 +1,176 @@
+//! Compaction: keeps the latest record of each key in a log's sealed segments. No offset changes.
+//!
+//! A pass notes the latest offset of each key in the part of the log that is new since the last pass, for as
+//! many keys as fit in memory. Then it rewrites the segments up to there, oldest first, merging small ones.
+//! A rewritten segment ends with the batch that ended it before, even if that is now empty, so a reader in a
+//! gap always finds a next batch.
+
+mod draft;
+mod keys;
+mod plan;
+mod sieve;
+pub(super) mod swap;
+
+use std::io;
+use std::ops::Range;
+use std::rc::Rc;
+
+use bytes::Bytes;
+
+use super::{Log, ReadError, ReadLimits, Store};
+use crate::platform::Platform;
+use crate::record::{Inflater, Malformed, Records, batches};
+use crate::types::Offset;
+use draft::Draft;
+use keys::Keys;
+use plan::Group;
+use sieve::Sieve;
+
+const READ_BYTES: usize = 256 << 10;
+/// How many records are handled before other tasks get a turn.
+const RECORDS_PER_TURN: usize = 256;
+
+/// Why a pass ended early. The log is whole either way.
+#[derive(Debug, thiserror::Error)]
+enum Halt {
+    /// Retention or deletion took the records, or the reader has reported damage.
+    #[error("its records cannot be read")]
+    Unread,
+    #[error("the disk has no room for a copy of a segment")]
+    NoRoom,
+    #[error(transparent)]
+    Malformed(#[from] Malformed),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+impl From<ReadError> for Halt {
+    fn from(_: ReadError) -> Self {
+        Self::Unread
+    }
+}
+
+/// Compacts one shard's logs, one at a time.
+pub struct Compactor<P: Platform> {
+    store: Rc<Store<P>>,
+    /// Not the producers' own, whose turn a background task must not hold.
+    inflater: Inflater,
+    keys_bytes: usize,
+}
+
+impl<P: Platform> Compactor<P> {
+    pub fn new(store: Rc<Store<P>>, keys_bytes: usize) -> Self {
+        Self { store, inflater: Inflater::default(), keys_bytes }
+    }
+
+    /// Compacts what lies below `committed`, if the topic's settings say that it is time.
+    pub async fn compact(&self, log: &Rc<Log<P>>, committed: Offset) {
+        let (config, now_ms) = (log.state.borrow().config.clone(), P::wall_ms());
+        if !config.compact || log.damage().is_some() || log.is_retired() {
+            return;
+        }
+        if plan::must_roll(&log.layout(), &config, now_ms) {
+            log.roll();
+        }
+        let sealed = log.state.borrow().frontier.segment;
+        let Some(end) = plan::due(&log.layout(), &config, committed.min(sealed), now_ms) else { return };
+        let (name, before) = (log.folder.0.display(), log.size_bytes());
+        let passes = async {
+            while self.pass(log, end).await? < end {}
+            Ok(())
+        };
+        match passes.await {
+            Ok(()) => tracing::info!(
+                "compacted {name} below offset {end}, from {before} to {} bytes",
+                log.size_bytes()
+            ),
+            Err(Halt::Unread) => {}
+            Err(_) if log.is_retired() => {}
+            Err(halt) => tracing::warn!("cannot compact {name}: {halt}"),
+        }
+    }
+
+    /// Returns the offset below which the log is now clean.
+    async fn pass(&self, log: &Rc<Log<P>>, end: Offset) -> Result<Offset, Halt> {
+        let mut keys = Keys::new(self.keys_bytes, [P::random(), P::random()]);
+        let new = log.layout().first_unclean()..end;
+        let reach = self.note_keys(log, new, &mut keys).await?;
+        let config = log.state.borrow().config.clone();
+        let sieve =
+            Sieve { keys: &keys, reach, now_ms: P::wall_ms(), tombstone_life_ms: config.delete_retention_ms };
+        let groups = plan::groups(&log.layout(), reach, config.segment_bytes);
+        for group in groups {
+            let draft = Draft::begin(log, &group).await?;
+            let swap = match self.rewrite(log, &group, &sieve, draft).await {
+                Ok(segment) => {
+                    swap::Swap { segment, end: group.offsets.end, clean_end: reach.min(group.offsets.end) }
+                }
+                Err(halt) => {
+                    swap::discard::<P>(&log.folder, group.offsets.start, group.generation).await?;
+                    return Err(halt);
+                }
+            };
+            self.store.install(log, swap).await?;
+        }
+        keys.release::<P>().await;
+        Ok(reach)
+    }
+
+    /// Returns the first offset whose key was not noted.
+    async fn note_keys(
+        &self,
+        log: &Rc<Log<P>>,
+        mut left: Range<Offset>,
+        keys: &mut Keys,
+    ) -> Result<Offset, Halt> {
+        let from = left.start;
+        while !left.is_empty() {
+            for batch in read(log, &mut left).await?.iter().flat_map(|slice| batches(slice)) {
+                let expanded = self.inflater.expand::<P>(batch.header, batch.body()).await?;
+                for (count, record) in Records::new(&expanded.body).enumerate() {
+                    let record = record?;
+                    let offset = record.offset(batch.header);
+                    if offset >= from && record.key.is_some_and(|key| !keys.note(key, offset)) {
+                        return Ok(offset);
+                    }
+                    if count % RECORDS_PER_TURN == 0 {
+                        P::share_core().await;
+                    }
+                }
+            }
+        }
+        Ok(left.end)
+    }
+
+    async fn rewrite(
+        &self,
+        log: &Rc<Log<P>>,
+        group: &Group,
+        sieve: &Sieve<'_>,
+        mut draft: Draft<'_, P>,
+    ) -> Result<super::layout::Segment, Halt> {
+        let mut left = group.offsets.start.max(log.start())..group.offsets.end;
+        if left.is_empty() {
+            return Err(Halt::Unread);
+        }
+        while !left.is_empty() {
+            for batch in read(log, &mut left).await?.iter().flat_map(|slice| batches(slice)) {
+                let is_last = batch.header.next_offset() == group.offsets.end;
+                if let Some(kept) = sieve.sift::<P>(batch, is_last, &self.inflater).await? {
+                    draft.push(&kept).await?;
+                }
+            }
+        }
+        Ok(draft.finish().await?)
+    }
+}
+
+/// The next batches of `left`, which then starts after them. None if memory is short just now.
+async fn read<P: Platform>(log: &Rc<Log<P>>, left: &mut Range<Offset>) -> Result<Vec<Bytes>, ReadError> {
+    let limits = ReadLimits { below: left.end, max_bytes: READ_BYTES, at_least_one: true };
+    let slices = log.read(left.start, limits).await?.slices;
+    if let Some(last) = slices.last().and_then(|slice| batches(slice).last()) {
+        left.start = last.header.next_offset();
+    }
+    Ok(slices)
+}
