@@ -86,6 +86,8 @@ pub trait Platform: Sized + 'static {
     /// Removes a file, or a directory with its contents. Succeeds if there is none.
     fn remove(path: &Path) -> impl Future<Output = io::Result<()>>;
     fn free_bytes(path: &Path) -> impl Future<Output = io::Result<u64>>;
+    /// The size of the file system that holds `path`.
+    fn total_bytes(path: &Path) -> impl Future<Output = io::Result<u64>>;
 }
 
 /// A file that bypasses the page cache.

@@ -237,6 +237,10 @@ impl Platform for Sim {
             .await
     }
 
+    async fn total_bytes(_: &Path) -> io::Result<u64> {
+        Ok(u64::MAX)
+    }
+
     async fn free_bytes(_: &Path) -> io::Result<u64> {
         Ok(world().faults.get().free_bytes.unwrap_or(u64::MAX))
     }

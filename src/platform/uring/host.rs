@@ -123,6 +123,7 @@ pub(super) fn explain_ring_failure(cause: &str) -> io::Error {
 pub struct FileSystem {
     pub free_bytes: u64,
     /// It lives in RAM: there is no direct I/O, and nothing survives a power cut.
+    pub total_bytes: u64,
     pub in_memory: bool,
 }
 
@@ -136,8 +137,17 @@ pub fn file_system(path: &Path) -> io::Result<FileSystem> {
     };
     Ok(FileSystem {
         free_bytes: found.f_bavail * found.f_bsize as u64,
+        total_bytes: found.f_blocks * found.f_bsize as u64,
         in_memory: found.f_type == libc::TMPFS_MAGIC,
     })
+}
+
+/// Whether stdout is a pipe whose reader has gone, which a program learns otherwise only by writing.
+pub fn stdout_is_closed() -> bool {
+    let mut stdout = libc::pollfd { fd: libc::STDOUT_FILENO, events: 0, revents: 0 };
+    // SAFETY: the pointer is to one live `pollfd`.
+    unsafe { libc::poll(&raw mut stdout, 1, 0) };
+    stdout.revents & (libc::POLLERR | libc::POLLHUP) != 0
 }
 
 pub fn host_name() -> String {

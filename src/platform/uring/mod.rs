@@ -144,6 +144,10 @@ impl Platform for Uring {
         .await
     }
 
+    async fn total_bytes(path: &Path) -> io::Result<u64> {
+        blocking("measure", path, |path| Ok(host::file_system(path)?.total_bytes)).await
+    }
+
     async fn free_bytes(path: &Path) -> io::Result<u64> {
         blocking("measure free space in", path, |path| Ok(host::file_system(path)?.free_bytes)).await
     }
