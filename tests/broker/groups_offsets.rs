@@ -124,3 +124,29 @@ fn a_nearly_full_disk_refuses_commits_and_lets_groups_go_on() {
     settle(&mut client, "g");
     assert_eq!(committed(&mut client, "g"), [1, -1, -1]);
 }
+
+#[test]
+fn groups_load_from_a_compacted_log() {
+    let (mut broker, mut client) = start(&[
+        "offsets.topic.num.partitions=1",
+        "offsets.topic.segment.bytes=1048576",
+        "log.cleaner.backoff.ms=10",
+    ]);
+    commit(&mut client, 9, &commit_request("g", "t", &[(0, 0), (1, 1)]));
+    let joined = settle(&mut client, "live");
+    for offset in 1..=4 {
+        let mut request = commit_request("g", "t", &[(0, offset); 200]);
+        request.topics[0]
+            .partitions
+            .iter_mut()
+            .for_each(|it| it.committed_metadata = Some(text(&"x".repeat(4096))));
+        assert_eq!(commit(&mut client, 9, &request), [0; 200]);
+    }
+    eventually("the log is compacted", || {
+        (client.read("__consumer_offsets", 0, 0)[0].offset == 1).then_some(())
+    });
+    broker.kill_and_restart(2);
+    let mut client = broker.client();
+    assert_eq!(committed(&mut client, "g"), [4, 1, -1]);
+    assert_eq!(client.call(3, &sync_request("live", &joined, &[])).assignment, "all");
+}
