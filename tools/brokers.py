@@ -226,11 +226,12 @@ class Kafka(Broker):
     name = "Kafka"
     # The JVM reports the signal even though its shutdown hooks ran.
     clean_exit_status = 128 + signal.SIGTERM
+    format_options: ClassVar[Sequence[str]] = ()
 
     def start(self) -> None:
         if not self.data_dir.exists():
             # The first use of tools/kafka also downloads Kafka.
-            run([KAFKA, "format", self._properties], timeout_s=900)
+            run([KAFKA, "format", self._properties, *self.format_options], timeout_s=900)
         super().start()
 
     def _command(self) -> list[object]:

@@ -15,6 +15,12 @@ from toolbox import Toolbox
 from topics import Topic, create_topic
 
 
+class KafkaWithoutElr(Kafka):
+    """weirlog has no eligible leader replicas, and for them Kafka adds a setting to every topic."""
+
+    format_options = ("--feature", "eligible.leader.replicas.version=0")
+
+
 @dataclass
 class Brokers:
     """Makes brokers of the kind under test. Start one by entering it."""
@@ -32,7 +38,7 @@ class Brokers:
 
     def reference(self, settings: Mapping[str, object] | None = None) -> Broker:
         """A Kafka to compare with, whichever kind is under test."""
-        self.made.append(Kafka(self._home(), settings))
+        self.made.append(KafkaWithoutElr(self._home(), settings))
         return self.made[-1]
 
     def _home(self) -> Path:
