@@ -2,7 +2,6 @@
 //!
 //! The control thread runs the quorum and the controller, on an executor of its own.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
@@ -42,13 +41,15 @@ async fn run(config: Arc<BrokerConfig>, plan: Plan, stop: impl Future<Output = (
     let identity = Identity::establish::<Uring>(dir, config.node_id.map(NodeId)).await?;
     let quorum = Quorum::open(dir, &identity).await?;
     metadata_floor::check::<Uring>(dir, &quorum.image()).await?;
-    let (controller, handle) = Controller::new(quorum.clone(), config.clone());
+    let (controller, handle) = Controller::new(quorum.clone(), config.clone(), identity.node_id);
     let image = controller.register(&registration(&config, &identity, &listeners)).await?;
 
     let shards = plan.cpus.len();
     let mut view = View::default();
-    let logs = view.advance(image, &config, shards);
-    let specs: Vec<_> = logs.iter().map(|(_, spec)| spec.clone()).collect();
+    // Recovery finishes deletions, which older metadata must not undo.
+    metadata_floor::raise::<Uring>(dir, &image).await?;
+    let changes = view.advance(image, &config, identity.node_id, shards);
+    let specs: Vec<_> = changes.opened.iter().map(|(_, spec)| spec.clone()).collect();
     let recovered = storage::recover::<Uring, Producers>(dir, &specs, shards, &plan.storage).await;
     let recovered = recovered.with_context(|| format!("cannot recover {}", dir.display()))?;
     if !specs.is_empty() {
@@ -61,7 +62,7 @@ async fn run(config: Arc<BrokerConfig>, plan: Plan, stop: impl Future<Output = (
         start_shard(id, node.clone(), inbox, journal).await?;
     }
     let fleet = Fleet(node.clone());
-    fleet.publish(&view, logs, recovered.logs).await?;
+    fleet.publish(&view, changes, recovered.logs).await?;
     let addresses =
         listeners.iter().map(|listener| listener.address.to_string()).collect::<Vec<_>>().join(" and ");
     accept::start(listeners, &node)?;
@@ -72,10 +73,7 @@ async fn run(config: Arc<BrokerConfig>, plan: Plan, stop: impl Future<Output = (
         dir.display()
     );
 
-    let control = controller.run::<Uring>(async |image| {
-        let new = view.advance(image, &config, shards);
-        fleet.publish(&view, new, BTreeMap::new()).await
-    });
+    let control = controller.run::<Uring>(async |image| fleet.follow(&mut view, image).await);
     let failure =
         async { Err(anyhow!("stopping, so that nothing unsafe is acknowledged: {}", fleet.failure().await)) };
     let clean_stop = async {

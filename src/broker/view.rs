@@ -12,7 +12,7 @@ use uuid::Uuid;
 use crate::cluster::{Image, Topic};
 use crate::config::{BrokerConfig, TopicConfig};
 use crate::storage::LogSpec;
-use crate::types::{PartitionId, TopicId};
+use crate::types::{NodeId, PartitionId, TopicId};
 
 pub type ShardId = usize;
 
@@ -43,8 +43,16 @@ pub struct View {
     pub image: Image,
     by_name: OrdMap<Arc<str>, Arc<Route>>,
     by_id: OrdMap<TopicId, Arc<Route>>,
-    /// Partitions are dealt round the shards, and this many have been dealt.
-    dealt: usize,
+    /// How many partitions each shard owns.
+    loads: Vec<usize>,
+}
+
+/// What the shards must do to follow a view to its next image.
+#[derive(Default)]
+pub struct Changes {
+    pub opened: Vec<(ShardId, LogSpec)>,
+    pub reconfigured: Vec<(Place, Arc<TopicConfig>)>,
+    pub removed: Vec<Arc<Topic>>,
 }
 
 impl View {
@@ -61,28 +69,83 @@ impl View {
         self.by_name.values().map(Arc::as_ref)
     }
 
-    /// Moves on to `image`. Returns the partitions that are new, each with the shard that must open it.
-    pub fn advance(&mut self, image: Image, config: &BrokerConfig, shards: usize) -> Vec<(ShardId, LogSpec)> {
-        let mut opened = Vec::new();
-        let before = std::mem::replace(&mut self.image, image);
-        for change in before.topics.diff(&self.image.topics) {
-            let DiffItem::Add(_, topic) = change else { continue };
-            let route = Arc::new(Route {
-                topic: topic.clone(),
-                config: Arc::new(config.topic_config(&topic.configs)),
-                shards: (self.dealt..).take(topic.partitions.len()).map(|turn| turn % shards).collect(),
-            });
-            self.dealt += topic.partitions.len();
-            for ((index, state), &shard) in (0..).zip(&topic.partitions).zip(&route.shards) {
-                let (id, config) = (PartitionId { topic: topic.id, index }, route.config.clone());
-                opened.push((
-                    shard,
-                    LogSpec { id, topic: topic.name.clone(), epoch: state.leader_epoch, config },
-                ));
+    /// Moves on to `image`, as the broker `node` that started with `config` sees it.
+    pub fn advance(&mut self, image: Image, config: &BrokerConfig, node: NodeId, shards: usize) -> Changes {
+        self.loads.resize(shards, 0);
+        let before = std::mem::replace(&mut self.image, image.clone());
+        let (mut changes, mut touched) = (Changes::default(), Vec::new());
+        for change in before.topics.diff(&image.topics) {
+            match change {
+                DiffItem::Add(_, topic) | DiffItem::Update { new: (_, topic), .. } => touched.push(topic),
+                DiffItem::Remove(id, topic) => {
+                    let route = self.by_id.remove(id).expect("every topic has a route");
+                    self.by_name.remove(&topic.name);
+                    route.shards.iter().for_each(|&shard| self.loads[shard] -= 1);
+                    changes.removed.push(topic.clone());
+                }
             }
-            self.by_name.insert(topic.name.clone(), route.clone());
-            self.by_id.insert(topic.id, route);
         }
-        opened
+        let (old, settings) = (before.settings(config, node), image.settings(config, node));
+        if (old.broker, old.cluster) != (settings.broker, settings.cluster) {
+            touched = image.topics.values().collect();
+        }
+        for topic in touched {
+            self.route(topic, Arc::new(settings.topic_config(&topic.configs)), &mut changes);
+        }
+        changes
+    }
+
+    /// Routes a new or changed topic. A partition that has an owner keeps it.
+    fn route(&mut self, topic: &Arc<Topic>, config: Arc<TopicConfig>, changes: &mut Changes) {
+        let id = |index: usize| PartitionId { topic: topic.id, index: index as i32 };
+        let old = self.by_id.get(&topic.id);
+        let mut shards = old.map_or_else(Vec::new, |route| route.shards.clone());
+        if old.is_some_and(|route| route.config != config) {
+            let places = shards.iter().enumerate().map(|(index, &shard)| Place { id: id(index), shard });
+            changes.reconfigured.extend(places.map(|place| (place, config.clone())));
+        }
+        let mut own = vec![0_usize; self.loads.len()];
+        shards.iter().for_each(|&shard| own[shard] += 1);
+        for (index, state) in topic.partitions.iter().enumerate().skip(shards.len()) {
+            // Traffic comes by topic, so spreading this one counts for more than evening out the totals.
+            let shard = (0..own.len()).min_by_key(|&shard| (own[shard], self.loads[shard]));
+            let shard = shard.expect("there is a shard");
+            own[shard] += 1;
+            self.loads[shard] += 1;
+            shards.push(shard);
+            let (topic, config) = (topic.name.clone(), config.clone());
+            changes.opened.push((shard, LogSpec { id: id(index), topic, epoch: state.leader_epoch, config }));
+        }
+        let route = Arc::new(Route { topic: topic.clone(), config, shards });
+        self.by_name.insert(topic.name.clone(), route.clone());
+        self.by_id.insert(topic.id, route);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Advances to topics with these numbers and partition counts. Returns the owners of the new partitions.
+    fn advance(view: &mut View, topics: &[(u128, usize)]) -> Vec<ShardId> {
+        let mut image = Image::default();
+        for &(number, count) in topics {
+            let (id, name) = (TopicId(Uuid::from_u128(number)), number.to_string().into());
+            let topic = Topic { id, name, configs: [].into(), partitions: vec![Default::default(); count] };
+            image.topics.insert(id, Arc::new(topic));
+        }
+        let changes = view.advance(image, &BrokerConfig::default(), NodeId(0), 3);
+        changes.opened.iter().map(|(shard, _)| *shard).collect()
+    }
+
+    #[test]
+    fn new_partitions_spread_their_topic_and_fill_the_gaps_that_deletion_leaves() {
+        let mut view = View::default();
+        assert_eq!(advance(&mut view, &[(1, 1), (2, 1), (3, 1), (4, 1)]), [0, 1, 2, 0]);
+        assert_eq!(advance(&mut view, &[(1, 1), (2, 1), (4, 1), (5, 1)]), [2]);
+        assert!(view.named("3").is_err());
+        assert_eq!(advance(&mut view, &[(1, 1), (2, 3), (4, 1), (5, 1)]), [2, 0]);
+        assert_eq!(view.named("2").unwrap().shards, [1, 2, 0]);
+        assert_eq!(view.loads, [3, 1, 2]);
     }
 }

@@ -1,6 +1,8 @@
 //! `weirlog serve`: reads the settings, sets up logging and signals, and runs the broker.
 
-use std::io::IsTerminal;
+mod log_file;
+mod logging;
+
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::thread;
@@ -8,7 +10,6 @@ use std::thread;
 use futures_channel::oneshot;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
-use tracing_subscriber::EnvFilter;
 
 use crate::broker;
 use crate::config::{self, Endpoint, Sources};
@@ -19,7 +20,7 @@ Examples:
   weirlog serve config/server.properties           a file written for Kafka
   weirlog serve --data-dir /mnt/nvme/weirlog --cpus 2-7 --override num.partitions=12
 
-WEIRLOG_LOG sets what is logged to stderr, as in WEIRLOG_LOG=warn.";
+WEIRLOG_LOG sets what is logged, as in WEIRLOG_LOG=warn.";
 
 /// Runs a broker until SIGINT or SIGTERM
 #[derive(clap::Args)]
@@ -43,31 +44,20 @@ pub struct Args {
     #[arg(long, value_name = "LIST", value_parser = config::parse_cpu_list)]
     // The full path keeps clap from taking the list for a repeated flag.
     cpus: Option<std::vec::Vec<usize>>,
+    /// Logs to a new file every hour instead of stderr, keeps the last 168, and links PATH to the newest
+    #[arg(long, value_name = "PATH")]
+    log_file: Option<PathBuf>,
 }
 
-pub fn run(Args { file, overrides, data_dir, listen, shards, cpus }: Args) -> anyhow::Result<ExitCode> {
-    start_logging()?;
-    let loaded = config::load(&Sources { file, overrides, data_dir, listen, shards, cpus })?;
-    loaded.notices.iter().for_each(|notice| tracing::info!("{notice}"));
-    loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    broker::serve(loaded.config, stop_signal()?)?;
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let Args { file, overrides, data_dir, listen, shards, cpus, log_file } = args;
+    logging::around(log_file.as_deref(), || {
+        let loaded = config::load(&Sources { file, overrides, data_dir, listen, shards, cpus })?;
+        loaded.notices.iter().for_each(|notice| tracing::info!("{notice}"));
+        loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        broker::serve(loaded.config, stop_signal()?)
+    })?;
     Ok(ExitCode::SUCCESS)
-}
-
-fn start_logging() -> anyhow::Result<()> {
-    let wanted = std::env::var("WEIRLOG_LOG").unwrap_or_else(|_| "info".into());
-    // glommio reports our way of turning polled I/O off as an error, and openraft narrates every step.
-    // The failures of both reach us as values.
-    let filter = EnvFilter::try_new(format!("glommio=off,openraft=off,{wanted}"));
-    tracing_subscriber::fmt()
-        .with_env_filter(filter.map_err(|error| anyhow::anyhow!("cannot read WEIRLOG_LOG: {error}"))?)
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .with_target(false)
-        // Otherwise a closed stderr would be reported on stderr, which panics.
-        .log_internal_errors(false)
-        .init();
-    Ok(())
 }
 
 /// Completes on the first signal. A second one ends the process at once, which loses nothing acknowledged.

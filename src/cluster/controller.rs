@@ -7,11 +7,17 @@ use futures_channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
 use futures_channel::oneshot;
 use futures_lite::StreamExt;
 
+use super::announce::announce;
+use super::configs::{self, Alteration};
+use super::deletion::{self, TopicRef};
+use super::draft::{Draft, Outcomes};
+use super::growth::{self, Growth};
 use super::image::{Change, Image, PartitionState, Record, Registration, Topic};
-use super::topics::{self, NewTopic, Refusal};
-use crate::config::{BrokerConfig, Effect, check_topic_setting};
+use super::replicas::Room;
+use super::topics::{self, NewTopic};
+use crate::config::BrokerConfig;
 use crate::platform::{Platform, random_uuid};
-use crate::types::{LeaderEpoch, TopicId};
+use crate::types::{LeaderEpoch, NodeId, TopicId};
 
 /// Producer ids are committed this many at a time. What a broker has not used when it stops is never used.
 const PRODUCER_ID_BLOCK: i64 = 1000;
@@ -24,22 +30,45 @@ pub trait MetadataLog {
     fn image(&self) -> Image;
 }
 
-type Created = Vec<Result<Arc<Topic>, Refusal>>;
+/// The items of a request, and where their outcomes go.
+struct Order<W, T> {
+    wanted: Vec<W>,
+    validate_only: bool,
+    reply: oneshot::Sender<Outcomes<T>>,
+}
 
 enum Command {
-    CreateTopics { topics: Vec<NewTopic>, validate_only: bool, reply: oneshot::Sender<Created> },
+    CreateTopics(Order<NewTopic, Arc<Topic>>),
+    DeleteTopics(Order<TopicRef, Arc<Topic>>),
+    GrowTopics(Order<Growth, ()>),
+    AlterConfigs(Order<Alteration, ()>),
     ProducerId { reply: oneshot::Sender<i64> },
 }
 
 /// Reaches the controller from any thread. A connection has one command waiting at most, which bounds the queue.
-/// Each answer is `None` if the broker is stopping.
+/// A change is answered once it is durable and every shard follows it, or with `None` if the broker is stopping.
 #[derive(Clone)]
 pub struct ControllerHandle(UnboundedSender<Command>);
 
 impl ControllerHandle {
-    /// Answers once every shard knows the new topics.
-    pub async fn create_topics(&self, topics: Vec<NewTopic>, validate_only: bool) -> Option<Created> {
-        self.ask(|reply| Command::CreateTopics { topics, validate_only, reply }).await
+    pub async fn create_topics(
+        &self,
+        wanted: Vec<NewTopic>,
+        validate_only: bool,
+    ) -> Option<Outcomes<Arc<Topic>>> {
+        self.ask(|reply| Command::CreateTopics(Order { wanted, validate_only, reply })).await
+    }
+
+    pub async fn delete_topics(&self, wanted: Vec<TopicRef>) -> Option<Outcomes<Arc<Topic>>> {
+        self.ask(|reply| Command::DeleteTopics(Order { wanted, validate_only: false, reply })).await
+    }
+
+    pub async fn grow_topics(&self, wanted: Vec<Growth>, validate_only: bool) -> Option<Outcomes<()>> {
+        self.ask(|reply| Command::GrowTopics(Order { wanted, validate_only, reply })).await
+    }
+
+    pub async fn alter_configs(&self, wanted: Vec<Alteration>, validate_only: bool) -> Option<Outcomes<()>> {
+        self.ask(|reply| Command::AlterConfigs(Order { wanted, validate_only, reply })).await
     }
 
     /// An id that no producer has ever had.
@@ -57,14 +86,15 @@ impl ControllerHandle {
 pub struct Controller<L> {
     log: L,
     config: Arc<BrokerConfig>,
+    node: NodeId,
     commands: UnboundedReceiver<Command>,
     producer_ids: Range<i64>,
 }
 
 impl<L: MetadataLog> Controller<L> {
-    pub fn new(log: L, config: Arc<BrokerConfig>) -> (Self, ControllerHandle) {
+    pub fn new(log: L, config: Arc<BrokerConfig>, node: NodeId) -> (Self, ControllerHandle) {
         let (handle, commands) = unbounded();
-        (Self { log, config, commands, producer_ids: 0..0 }, ControllerHandle(handle))
+        (Self { log, config, node, commands, producer_ids: 0..0 }, ControllerHandle(handle))
     }
 
     /// Records that a broker has started. Returns the image after that.
@@ -74,16 +104,32 @@ impl<L: MetadataLog> Controller<L> {
     }
 
     /// Serves commands until every handle is dropped. `publish` must bring the shards up to an image.
+    /// It ends before the next command starts, so a deleted topic is gone before its name is used again.
     pub async fn run<P: Platform>(
         mut self,
         mut publish: impl AsyncFnMut(Image) -> std::io::Result<()>,
     ) -> anyhow::Result<()> {
         while let Some(command) = self.commands.next().await {
             match command {
-                Command::CreateTopics { topics, validate_only, reply } => {
-                    let created = self.create_topics::<P>(&topics, validate_only).await?;
-                    publish(self.log.image()).await?;
-                    reply.send(created).ok();
+                Command::CreateTopics(order) => {
+                    let (room, new_id) = (self.room::<P>().await?, || TopicId(random_uuid::<P>()));
+                    self.settle(order, &mut publish, |draft, wanted| {
+                        topics::create_topics(draft, room, wanted, new_id)
+                    })
+                    .await?;
+                }
+                Command::GrowTopics(order) => {
+                    let room = self.room::<P>().await?;
+                    self.settle(order, &mut publish, |draft, wanted| {
+                        growth::grow_topics(draft, room, wanted)
+                    })
+                    .await?;
+                }
+                Command::DeleteTopics(order) => {
+                    self.settle(order, &mut publish, deletion::delete_topics).await?
+                }
+                Command::AlterConfigs(order) => {
+                    self.settle(order, &mut publish, configs::alter_configs).await?
                 }
                 Command::ProducerId { reply } => drop(reply.send(self.producer_id().await?)),
             }
@@ -96,31 +142,37 @@ impl<L: MetadataLog> Controller<L> {
         loop {
             let image = self.log.image();
             let (records, outcome) = decide(&image);
-            if records.is_empty() || self.log.propose(Change { based_on: image.version, records }).await? {
+            let change = Change { based_on: image.version, records: records.clone() };
+            if records.is_empty() || self.log.propose(change).await? {
+                records.iter().for_each(|record| announce(&image, record));
                 return Ok(outcome);
             }
         }
     }
 
-    async fn create_topics<P: Platform>(
+    async fn room<P: Platform>(&self) -> std::io::Result<Room> {
+        Ok(Room::new(&self.config, P::free_bytes(&self.config.data_dir).await?))
+    }
+
+    /// Decides an order, commits and publishes what it changes, and answers it.
+    async fn settle<W, T>(
         &self,
-        wanted: &[NewTopic],
-        validate_only: bool,
-    ) -> anyhow::Result<Created> {
-        let free_bytes = P::free_bytes(&self.config.data_dir).await?;
-        let decide = |image: &Image| {
-            topics::create_topics(image, &self.config, free_bytes, wanted, || TopicId(random_uuid::<P>()))
-        };
-        if validate_only {
-            return Ok(decide(&self.log.image()));
-        }
+        order: Order<W, T>,
+        publish: &mut impl AsyncFnMut(Image) -> std::io::Result<()>,
+        decide: impl Fn(&mut Draft<'_>, &[W]) -> Outcomes<T>,
+    ) -> anyhow::Result<()> {
+        let version = self.log.image().version;
         let commit = self.commit(|image| {
-            let created = decide(image);
-            (created.iter().flatten().cloned().map(Record::Topic).collect(), created)
+            let mut draft = Draft::new(image.clone(), &self.config, self.node);
+            let outcomes = decide(&mut draft, &order.wanted);
+            (if order.validate_only { Vec::new() } else { draft.into_records() }, outcomes)
         });
-        let created = commit.await?;
-        created.iter().flatten().for_each(|topic| log_creation(topic));
-        Ok(created)
+        let outcomes = commit.await?;
+        if self.log.image().version != version {
+            publish(self.log.image()).await?;
+        }
+        order.reply.send(outcomes).ok();
+        Ok(())
     }
 
     async fn producer_id(&mut self) -> anyhow::Result<i64> {
@@ -148,17 +200,4 @@ fn register(image: &Image, broker: &Registration) -> Vec<Record> {
         (!states.is_empty()).then_some(Record::Partitions { topic: topic.id, states })
     });
     changes.chain([Record::Broker(broker.clone())]).collect()
-}
-
-fn log_creation(topic: &Topic) {
-    let (name, partitions) = (&topic.name, topic.partitions.len());
-    tracing::info!(
-        "created topic {name} with {partitions} partition{}",
-        if partitions == 1 { "" } else { "s" }
-    );
-    for (key, value) in &topic.configs {
-        if let Ok(Effect::None(reason)) = check_topic_setting(key, value) {
-            tracing::info!("{key} of topic {name} has no effect: {reason}");
-        }
-    }
 }

@@ -10,7 +10,7 @@ use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::config::Endpoint;
+use crate::config::{BrokerConfig, Endpoint, Level, NO_OVERRIDES, Overrides, Settings};
 use crate::types::{LeaderEpoch, NodeId, TopicId};
 
 /// One entry of the metadata log. Its records apply together or not at all.
@@ -33,6 +33,31 @@ pub enum Record {
     Partitions { topic: TopicId, states: Vec<(i32, PartitionState)> },
     /// Every producer id below this has been handed to some broker.
     ProducerIds { next: i64 },
+    /// A topic is gone, with its partitions and settings.
+    TopicDeleted { topic: TopicId },
+    /// New partitions, numbered on from a topic's last.
+    PartitionsAdded { topic: TopicId, states: Vec<PartitionState> },
+    /// All the overrides that a scope now has.
+    Configs { scope: Scope, values: Overrides },
+}
+
+/// Where overrides apply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Scope {
+    Topic(TopicId),
+    Broker(NodeId),
+    Cluster,
+}
+
+impl Scope {
+    pub fn level(self) -> Level {
+        match self {
+            Self::Topic(_) => Level::Topic,
+            Self::Broker(_) => Level::Broker,
+            Self::Cluster => Level::Cluster,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,7 +84,7 @@ pub struct Topic {
     pub id: TopicId,
     pub name: Arc<str>,
     /// The settings that it overrides.
-    pub configs: BTreeMap<String, String>,
+    pub configs: Overrides,
     pub partitions: Vec<PartitionState>,
 }
 
@@ -93,6 +118,8 @@ pub struct Image {
     pub brokers: OrdMap<NodeId, Broker>,
     pub topics: OrdMap<TopicId, Arc<Topic>>,
     pub next_producer_id: i64,
+    broker_configs: OrdMap<NodeId, Overrides>,
+    cluster_configs: Arc<Overrides>,
     /// Keyed by `collision_key`.
     names: OrdMap<String, TopicId>,
     partition_count: usize,
@@ -109,6 +136,23 @@ impl Image {
         self.topics.get(self.names.get(&collision_key(name))?)
     }
 
+    pub fn topic_named(&self, name: &str) -> Option<&Arc<Topic>> {
+        self.topic_like(name).filter(|topic| *topic.name == *name)
+    }
+
+    pub fn overrides(&self, scope: Scope) -> &Overrides {
+        match scope {
+            Scope::Topic(id) => &self.topics[&id].configs,
+            Scope::Broker(id) => self.broker_configs.get(&id).unwrap_or(&NO_OVERRIDES),
+            Scope::Cluster => &self.cluster_configs,
+        }
+    }
+
+    /// What topics inherit on the broker `node`, which started with `fixed`.
+    pub fn settings<'a>(&'a self, fixed: &'a BrokerConfig, node: NodeId) -> Settings<'a> {
+        Settings { broker: self.overrides(Scope::Broker(node)), cluster: &self.cluster_configs, fixed }
+    }
+
     pub fn partition_count(&self) -> usize {
         self.partition_count
     }
@@ -119,23 +163,43 @@ impl Image {
             return false;
         }
         self.version = index;
-        for record in change.records {
-            match record {
-                Record::Broker(registration) => {
-                    self.brokers.insert(registration.id, Broker { epoch: index, registration });
-                }
-                Record::Topic(topic) => self.add_topic(topic),
-                Record::Partitions { topic, states } => {
-                    let topic = Arc::make_mut(self.topics.get_mut(&topic).expect("decided on this image"));
-                    states.into_iter().for_each(|(index, state)| topic.partitions[index as usize] = state);
-                }
-                Record::ProducerIds { next } => self.next_producer_id = next,
-            }
-        }
+        change.records.into_iter().for_each(|record| self.apply_record(record));
         true
     }
 
-    pub(super) fn add_topic(&mut self, topic: Arc<Topic>) {
+    pub(super) fn apply_record(&mut self, record: Record) {
+        match record {
+            Record::Broker(registration) => {
+                self.brokers.insert(registration.id, Broker { epoch: self.version, registration });
+            }
+            Record::Topic(topic) => self.add_topic(topic),
+            Record::Partitions { topic, states } => {
+                let topic = self.topic_mut(topic);
+                states.into_iter().for_each(|(index, state)| topic.partitions[index as usize] = state);
+            }
+            Record::ProducerIds { next } => self.next_producer_id = next,
+            Record::TopicDeleted { topic } => {
+                let topic = self.topics.remove(&topic).expect("decided on this image");
+                self.names.remove(&collision_key(&topic.name));
+                self.partition_count -= topic.partitions.len();
+            }
+            Record::PartitionsAdded { topic, states } => {
+                self.partition_count += states.len();
+                self.topic_mut(topic).partitions.extend(states);
+            }
+            Record::Configs { scope, values } => match scope {
+                Scope::Topic(id) => self.topic_mut(id).configs = values,
+                Scope::Broker(id) => drop(self.broker_configs.insert(id, values)),
+                Scope::Cluster => self.cluster_configs = Arc::new(values),
+            },
+        }
+    }
+
+    fn topic_mut(&mut self, id: TopicId) -> &mut Topic {
+        Arc::make_mut(self.topics.get_mut(&id).expect("decided on this image"))
+    }
+
+    fn add_topic(&mut self, topic: Arc<Topic>) {
         self.partition_count += topic.partitions.len();
         self.names.insert(collision_key(&topic.name), topic.id);
         self.topics.insert(topic.id, topic);
@@ -150,6 +214,10 @@ pub struct StoredImage {
     brokers: Vec<Broker>,
     topics: Vec<Arc<Topic>>,
     next_producer_id: i64,
+    #[serde(default, skip_serializing_if = "OrdMap::is_empty")]
+    broker_configs: OrdMap<NodeId, Overrides>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    cluster_configs: Arc<Overrides>,
 }
 
 impl From<&Image> for StoredImage {
@@ -159,14 +227,19 @@ impl From<&Image> for StoredImage {
             brokers: image.brokers.values().cloned().collect(),
             topics: image.topics.values().cloned().collect(),
             next_producer_id: image.next_producer_id,
+            broker_configs: image.broker_configs.clone(),
+            cluster_configs: image.cluster_configs.clone(),
         }
     }
 }
 
 impl From<StoredImage> for Image {
-    fn from(StoredImage { version, brokers, topics, next_producer_id }: StoredImage) -> Self {
+    fn from(stored: StoredImage) -> Self {
+        let StoredImage { version, brokers, topics, next_producer_id, broker_configs, cluster_configs } =
+            stored;
         let brokers = brokers.into_iter().map(|broker| (broker.registration.id, broker)).collect();
-        let mut image = Self { version, brokers, next_producer_id, ..Self::default() };
+        let mut image =
+            Self { version, brokers, next_producer_id, broker_configs, cluster_configs, ..Self::default() };
         topics.into_iter().for_each(|topic| image.add_topic(topic));
         image
     }

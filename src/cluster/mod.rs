@@ -1,14 +1,24 @@
 //! The cluster's metadata: its records, the image built from them, the controller's decisions, and the
 //! quorum that makes them durable. A lone broker is a quorum of one.
 
+mod announce;
+mod configs;
 mod controller;
+mod deletion;
+mod draft;
+mod growth;
 mod identity;
 mod image;
 mod quorum;
+mod replicas;
 mod topics;
 
+pub use configs::{Alteration, Resource};
 pub use controller::{Controller, ControllerHandle, MetadataLog};
+pub use deletion::TopicRef;
+pub use draft::{Outcomes, Refusal, refuse, repeated};
+pub use growth::Growth;
 pub use identity::Identity;
 pub use image::{Image, Registration, Topic};
 pub use quorum::Quorum;
-pub use topics::{NewTopic, Refusal, check_topic_name, is_internal};
+pub use topics::{NewTopic, check_topic_name, is_internal};

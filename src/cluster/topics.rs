@@ -1,17 +1,17 @@
-//! Decides whether and how a topic is created. Refusals carry Kafka's codes.
+//! Decides whether and how a topic is created.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use kafka_protocol::ResponseError;
 use kafka_protocol::ResponseError::*;
 
-use super::image::{Image, PartitionState, Topic};
-use crate::config::{BrokerConfig, PARTITIONS_PER_REQUEST_MAX, check_topic_setting};
+use super::draft::{Draft, Outcomes, Refusal, refuse, repeated};
+use super::image::{Image, Record, Topic};
+use super::replicas::{self, Room};
+use crate::config::{Edit, Level, Overrides};
 use crate::types::{NodeId, TopicId};
 
-/// The disk space that an empty partition's folder and files take.
-const PARTITION_DISK_BYTES: u64 = 16 << 10;
+/// Kafka's words, which its tools print.
+pub const UNKNOWN_TOPIC: &str = "This server does not host this topic-partition.";
 /// With `-99999`, a longer name would not fit a folder's 255 bytes.
 const NAME_MAX_BYTES: usize = 249;
 
@@ -24,16 +24,6 @@ pub struct NewTopic {
     /// Each partition's index and replicas, if the client places them itself.
     pub assignments: Vec<(i32, Vec<NodeId>)>,
     pub configs: Vec<(String, Option<String>)>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Refusal {
-    pub error: ResponseError,
-    pub message: String,
-}
-
-fn refuse<T>(error: ResponseError, message: impl Into<String>) -> Result<T, Refusal> {
-    Err(Refusal { error, message: message.into() })
 }
 
 pub fn is_internal(name: &str) -> bool {
@@ -54,63 +44,36 @@ pub fn check_topic_name(name: &str) -> Result<(), Refusal> {
     refuse(InvalidTopicException, format!("Topic name is invalid: {problem}"))
 }
 
-/// One outcome for each wanted topic, in order.
 pub fn create_topics(
-    image: &Image,
-    config: &BrokerConfig,
-    free_bytes: u64,
+    draft: &mut Draft<'_>,
+    mut room: Room,
     wanted: &[NewTopic],
-    mut new_id: impl FnMut() -> TopicId,
-) -> Vec<Result<Arc<Topic>, Refusal>> {
+    new_id: impl Fn() -> TopicId,
+) -> Outcomes<Arc<Topic>> {
     let count = |topic: &NewTopic| match topic.assignments.len() {
-        0 => topic.partitions.unwrap_or(config.num_partitions).max(0) as usize,
+        0 => topic.partitions.unwrap_or(draft.config.num_partitions).max(0) as usize,
         assigned => assigned,
     };
-    if wanted.iter().map(count).sum::<usize>() > PARTITIONS_PER_REQUEST_MAX {
-        let message = format!("One request may create at most {PARTITIONS_PER_REQUEST_MAX} partitions.");
-        return vec![refuse(PolicyViolation, message); wanted.len()];
+    if let Err(refusal) = replicas::check_request_size(wanted.iter().map(count).sum()) {
+        return vec![Err(refusal); wanted.len()];
     }
-    let mut seen = BTreeSet::new();
-    let repeated: BTreeSet<_> =
-        wanted.iter().map(|topic| &topic.name).filter(|name| !seen.insert(*name)).collect();
-    // Each topic is judged beside those before it.
-    let mut image = image.clone();
-    let mut disk_room =
-        (free_bytes.saturating_sub(config.disk_reserve_bytes) / PARTITION_DISK_BYTES) as usize;
+    let repeated = repeated(wanted.iter().map(|topic| &topic.name));
     let create = |topic: &NewTopic| {
         if repeated.contains(&topic.name) {
             return refuse(InvalidRequest, "Duplicate topic name.");
         }
-        check_name_is_free(&image, &topic.name)?;
-        let configs = checked_configs(&topic.configs)?;
+        check_name_is_free(draft.image(), &topic.name)?;
+        let configs = checked_configs(draft, &topic.configs)?;
         let replicas = match topic.assignments.is_empty() {
-            true => place(&image, config, topic)?,
-            false => checked_assignments(&image, topic)?,
+            true => place(draft, topic)?,
+            false => checked_assignments(draft.image(), topic)?,
         };
-        if image.partition_count() + replicas.len() > config.max_partitions {
-            let message = format!(
-                "The cluster may hold {} partitions (weirlog.max.partitions).",
-                config.max_partitions
-            );
-            return refuse(PolicyViolation, message);
-        }
-        let Some(room_left) = disk_room.checked_sub(replicas.len()) else {
-            return refuse(
-                KafkaStorageError,
-                "The broker's disk is nearly full (weirlog.disk.reserve.bytes).",
-            );
-        };
-        disk_room = room_left;
-        let partitions = replicas.into_iter().map(first_state).collect();
+        let partitions = room.take(draft, replicas)?;
         let created = Arc::new(Topic { id: new_id(), name: topic.name.as_str().into(), configs, partitions });
-        image.add_topic(created.clone());
+        draft.add(Record::Topic(created.clone()));
         Ok(created)
     };
     wanted.iter().map(create).collect()
-}
-
-fn first_state(replicas: Vec<NodeId>) -> PartitionState {
-    PartitionState { leader: Some(replicas[0]), isr: replicas.clone(), replicas, ..PartitionState::default() }
 }
 
 fn check_name_is_free(image: &Image, name: &str) -> Result<(), Refusal> {
@@ -130,22 +93,17 @@ fn check_name_is_free(image: &Image, name: &str) -> Result<(), Refusal> {
     }
 }
 
-fn checked_configs(configs: &[(String, Option<String>)]) -> Result<BTreeMap<String, String>, Refusal> {
-    let check = |(name, value): &(String, Option<String>)| {
-        let Some(value) = value else {
-            return refuse(InvalidConfig, "Null value not supported for topic configs.");
-        };
-        check_topic_setting(name, value).or_else(|message| refuse(InvalidConfig, message))?;
-        Ok((name.clone(), value.clone()))
+fn checked_configs(draft: &Draft<'_>, configs: &[(String, Option<String>)]) -> Result<Overrides, Refusal> {
+    let edits = configs.iter().map(|(name, value)| Some((name.clone(), Edit::Set(value.clone()?))));
+    let Some(edits) = edits.collect::<Option<Vec<_>>>() else {
+        return refuse(InvalidConfig, "Null value not supported for topic configs.");
     };
-    configs.iter().map(check).collect()
+    Ok(draft.settings().edit(Level::Topic, Overrides::new(), &edits)?)
 }
 
-/// Deals replicas round the brokers, going on from where the cluster's other partitions end.
-fn place(image: &Image, config: &BrokerConfig, topic: &NewTopic) -> Result<Vec<Vec<NodeId>>, Refusal> {
-    let brokers: Vec<NodeId> = image.brokers.keys().copied().collect();
-    let factor = topic.replication_factor.unwrap_or(config.default_replication_factor);
-    let partitions = topic.partitions.unwrap_or(config.num_partitions);
+fn place(draft: &Draft<'_>, topic: &NewTopic) -> Result<Vec<Vec<NodeId>>, Refusal> {
+    let factor = topic.replication_factor.unwrap_or(draft.config.default_replication_factor);
+    let partitions = topic.partitions.unwrap_or(draft.config.num_partitions);
     if factor < 1 {
         return refuse(
             InvalidReplicationFactor,
@@ -155,14 +113,7 @@ fn place(image: &Image, config: &BrokerConfig, topic: &NewTopic) -> Result<Vec<V
     if partitions < 1 {
         return refuse(InvalidPartitions, "Number of partitions was set to an invalid non-positive value.");
     }
-    if factor as usize > brokers.len() {
-        let message =
-            format!("Replication factor {factor} is more than the number of brokers, {}.", brokers.len());
-        return refuse(InvalidReplicationFactor, message);
-    }
-    let replicas =
-        |first: usize| (first..first + factor as usize).map(|turn| brokers[turn % brokers.len()]).collect();
-    Ok((image.partition_count()..).take(partitions as usize).map(replicas).collect())
+    replicas::place(draft.image(), partitions as usize, factor as usize)
 }
 
 fn checked_assignments(image: &Image, topic: &NewTopic) -> Result<Vec<Vec<NodeId>>, Refusal> {
@@ -174,22 +125,11 @@ fn checked_assignments(image: &Image, topic: &NewTopic) -> Result<Vec<Vec<NodeId
     }
     let mut assignments = topic.assignments.clone();
     assignments.sort();
-    for (expected, (index, replicas)) in (0..).zip(&assignments) {
-        let problem = if *index != expected {
-            "partitions must be numbered from 0, each once"
-        } else if replicas.is_empty() || replicas.len() != assignments[0].1.len() {
-            "every partition needs the same number of replicas, at least one"
-        } else if replicas.iter().collect::<BTreeSet<_>>().len() != replicas.len() {
-            "it names a broker twice"
-        } else if !replicas.iter().all(|id| image.brokers.contains_key(id)) {
-            "it names a broker that is not registered"
-        } else {
-            continue;
-        };
-        return refuse(
-            InvalidReplicaAssignment,
-            format!("The assignment of partition {index} is invalid: {problem}."),
-        );
+    for (expected, (index, chosen)) in assignments.iter().enumerate() {
+        if usize::try_from(*index) != Ok(expected) {
+            return refuse(InvalidReplicaAssignment, "Partitions must be numbered from 0, each once.");
+        }
+        replicas::check_assignment(image, expected, chosen, assignments[0].1.len())?;
     }
     Ok(assignments.into_iter().map(|(_, replicas)| replicas).collect())
 }

@@ -12,6 +12,8 @@ use super::value::Value;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
     Topic = 1,
+    DynamicBroker = 2,
+    DynamicCluster = 3,
     StaticBroker = 4,
     Default = 5,
 }
@@ -44,12 +46,17 @@ impl Layers<'_> {
                 Some(Candidate { alias, value, source })
             })
         });
-        let default = setting.broker_key.or(setting.topic_key).zip(setting.default_value());
-        written.chain(default.map(|(key, value)| Candidate {
-            alias: unscaled(key),
-            value,
-            source: Source::Default,
-        }))
+        // As in Kafka, the default belongs to the weakest key, and is in that key's unit.
+        let weakest = setting.broker_keys().last().or(setting.topic_key.map(unscaled));
+        written.chain(std::iter::once_with(move || weakest.zip(setting.default_value())).flatten().map(
+            |(alias, value)| {
+                let value = match value {
+                    Value::Number(number) => Value::Number(number / alias.scale),
+                    other => other,
+                };
+                Candidate { alias, value, source: Source::Default }
+            },
+        ))
     }
 
     /// The value in force, in the setting's own unit.
@@ -59,10 +66,6 @@ impl Layers<'_> {
             Value::Number(number @ 0..) => Value::Number(number.saturating_mul(alias.scale)),
             other => other,
         })
-    }
-
-    pub fn source(&self, setting: &Setting) -> Source {
-        self.candidates(setting).next().map_or(Source::Default, |candidate| candidate.source)
     }
 
     pub fn synonyms(&self, setting: &Setting) -> Vec<Synonym> {

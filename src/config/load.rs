@@ -58,6 +58,10 @@ pub fn load(sources: &Sources) -> Result<Loaded, ConfigError> {
     config.listeners = listeners::for_clients(&entries, sources.listen.as_ref())?;
     if let Some(data_dir) = &sources.data_dir {
         config.data_dir.clone_from(data_dir);
+        config.values.insert("log.dirs".into(), data_dir.to_string_lossy().into());
+    }
+    if let Some(listen) = &sources.listen {
+        config.values.insert("listeners".into(), format!("PLAINTEXT://{listen}"));
     }
 
     let notices = notice(&ignored, &controller).into_iter().collect();
@@ -141,6 +145,12 @@ fn check_combinations(entries: &Entries) -> Result<(), ConfigError> {
         && number(entry) == Some(0)
     {
         return Err(entry.error("expected at least 1, or -1 for no limit"));
+    }
+    if let Some((min, max)) =
+        entries.deciding(&table::COMPACTION_LAG_MIN_MS).zip(entries.deciding(&table::COMPACTION_LAG_MAX_MS))
+        && number(min) > number(max)
+    {
+        return Err(min.error(format!("expected no more than {}", max.key)));
     }
     Ok(())
 }

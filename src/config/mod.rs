@@ -5,8 +5,10 @@
 //! the crate: what the operator should hear comes back in [`Loaded`].
 
 mod broker;
+mod describe;
 #[cfg(test)]
 mod docs;
+mod edit;
 mod endpoint;
 mod entries;
 mod error;
@@ -14,6 +16,7 @@ mod groups;
 mod keys;
 mod layers;
 mod listeners;
+mod live;
 mod load;
 mod properties;
 mod refusals;
@@ -26,10 +29,12 @@ mod units;
 mod value;
 
 pub use broker::{BrokerConfig, PARTITIONS_PER_REQUEST_MAX};
+pub use describe::Described;
+pub use edit::{BadEdit, Edit, Level};
 pub use endpoint::Endpoint;
 pub use groups::GroupConfig;
 pub use listeners::Listener;
+pub use live::{NO_OVERRIDES, Overrides, Settings};
 pub use load::{Sources, load};
-pub use setting::Effect;
-pub use topic::{TopicConfig, check_topic_setting};
+pub use topic::TopicConfig;
 pub use units::{parse_cpu_list, parse_size};

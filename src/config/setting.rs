@@ -4,7 +4,7 @@ use super::value::{Kind, Value};
 
 /// What a valid value does here.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Effect {
+pub(super) enum Effect {
     Applied,
     /// It is accepted and changes nothing, for this reason.
     None(&'static str),
@@ -99,6 +99,11 @@ impl Setting {
     /// Every broker key, strongest first.
     pub fn broker_keys(&self) -> impl Iterator<Item = Alias> {
         self.broker_key.map(|key| Alias { key, scale: 1 }).into_iter().chain(self.aliases.iter().copied())
+    }
+
+    /// The broker key that clients may set while the broker runs: the one that topics inherit from.
+    pub fn dynamic_key(&self) -> Option<&'static str> {
+        self.topic_key.and(self.broker_key)
     }
 
     pub fn check(&self, text: &str) -> Result<Effect, String> {

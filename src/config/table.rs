@@ -3,7 +3,7 @@
 
 use super::setting::{Alias, Setting};
 use super::value::Kind::{
-    self, AnyOf, Bool, Cpus, GzipLevel, Int, List, Long, OneOf, Ratio, Size, Text, ThrottledReplicas,
+    self, AnyOf, Bool, Cpus, GzipLevel, Int, List, Long, OneOf, Ratio, Short, Size, Text, ThrottledReplicas,
 };
 
 /// Declares each row and lists it in `ALL`, so that none can be left out. A row that code reads has a name.
@@ -49,6 +49,8 @@ settings! {
             .default("1").help("Replicas of a topic created without a count.");
         AUTO_CREATE_TOPICS = Setting::broker("auto.create.topics.enable", Bool).default("true")
             .help("Whether asking for an unknown topic creates it.");
+        DELETE_TOPICS = Setting::broker("delete.topic.enable", Bool).default("true")
+            .help("Whether clients may delete topics.");
         REQUEST_MAX_BYTES = Setting::broker("socket.request.max.bytes", POSITIVE).default("104857600")
             .help("The largest request.");
         FETCH_MAX_BYTES = Setting::broker("fetch.max.bytes", Int(1024, i32::MAX)).default("57671680")
@@ -86,7 +88,7 @@ settings! {
             .default("600000").help("How often offsets are checked for expiry.");
         OFFSETS_PARTITIONS = Setting::broker("offsets.topic.num.partitions", Int(1, 10_000)).default("50")
             .help("Partitions of `__consumer_offsets`, when it is created.");
-        OFFSETS_REPLICATION_FACTOR = Setting::broker("offsets.topic.replication.factor", Int(1, i16::MAX as i32))
+        OFFSETS_REPLICATION_FACTOR = Setting::broker("offsets.topic.replication.factor", Short(1))
             .default("3").help("Replicas of `__consumer_offsets`, or as many as there are brokers if fewer.");
         OFFSETS_SEGMENT_BYTES = Setting::broker("offsets.topic.segment.bytes", Int(MIB as i32, i32::MAX))
             .default("104857600").help("The segment size of `__consumer_offsets`, when it is created.");
@@ -172,6 +174,7 @@ settings! {
         Setting::topic("flush.messages", Long(1)).inherits("log.flush.interval.messages")
             .default(LONG_MAX).ignored(DURABLE);
         Setting::topic("flush.ms", Long(0)).inherits("log.flush.interval.ms")
+            .or(&[Alias { key: "log.flush.scheduler.interval.ms", scale: 1 }])
             .default(LONG_MAX).ignored(DURABLE);
         Setting::topic("index.interval.bytes", Int(0, i32::MAX)).inherits("log.index.interval.bytes")
             .default("4096").ignored(OWN_INDEXES);
@@ -216,11 +219,15 @@ pub(super) fn by_topic_key(key: &str) -> Option<&'static Setting> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::value::Value;
 
     #[test]
     fn every_default_is_valid_and_every_row_is_documented() {
         for setting in ALL {
             assert!(setting.default.is_none_or(|text| setting.check(text).is_ok()), "{setting:?}");
+            if let Some(Value::Number(default)) = setting.default_value() {
+                assert!(setting.broker_keys().all(|alias| default % alias.scale == 0), "{setting:?}");
+            }
             assert!(!setting.documentation().is_empty(), "{setting:?}");
         }
     }

@@ -44,6 +44,10 @@ fn listener(name: &str, bind: &str, advertised: Option<&str>) -> Listener {
     }
 }
 
+fn inherited(fixed: &BrokerConfig) -> TopicConfig {
+    Settings { broker: &NO_OVERRIDES, cluster: &NO_OVERRIDES, fixed }.topic_config(&NO_OVERRIDES)
+}
+
 #[test]
 fn no_sources_give_the_defaults_in_silence() {
     let Loaded { config, notices, warnings } = load(&Sources::default()).unwrap();
@@ -58,7 +62,7 @@ fn the_file_that_kafka_ships_loads_with_one_notice() {
     let Loaded { config, notices, warnings } = load(&fixture("kafka-4.properties")).unwrap();
     assert_eq!((config.node_id, &config.data_dir), (Some(1), &"/tmp/kraft-combined-logs".into()));
     assert_eq!(config.listeners, [listener("PLAINTEXT", ":9092", Some("localhost:9092"))]);
-    assert_eq!(config.topic_config(&BTreeMap::new()), TopicConfig::default());
+    assert_eq!(inherited(&config), TopicConfig::default());
     assert_eq!((notices.len(), warnings.len()), (1, 0));
     assert!(notices[0].contains("no controller listener") && notices[0].contains("num.io.threads"));
 }
@@ -81,7 +85,7 @@ fn flags_beat_overrides_which_beat_the_file() {
         ..overriding(&["weirlog.shards=2", "num.partitions = 2", "log.retention.hours=1"])
     };
     let config = load_with(text, sources).unwrap().config;
-    assert_eq!(config.topic_config(&BTreeMap::new()).retention_ms, Some(3_600_000));
+    assert_eq!(inherited(&config).retention_ms, Some(3_600_000));
     assert_eq!((config.shards, config.cpus, config.num_partitions), (Some(3), Some(vec![2, 0]), 2));
     assert_eq!((config.data_dir, config.rack), (PathBuf::from("c,d"), Some("b".into())));
 }

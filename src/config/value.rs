@@ -1,11 +1,15 @@
 //! The types a setting can have: how each is parsed, bounded and explained.
 
+use std::collections::BTreeSet;
+
 use super::units::{format_size, parse_cpu_list, parse_size};
 
 /// A type with its bounds, which are inclusive.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Kind {
     Bool,
+    /// A 16-bit number of at least this much.
+    Short(i16),
     Int(i32, i32),
     /// A 64-bit number of at least this much.
     Long(i64),
@@ -28,6 +32,7 @@ pub enum ValueType {
     Boolean = 1,
     String = 2,
     Int = 3,
+    Short = 4,
     Long = 5,
     Double = 6,
     List = 7,
@@ -63,12 +68,16 @@ impl Kind {
     pub fn parse(self, text: &str) -> Result<Value, String> {
         let text = text.trim();
         let int = || text.parse::<i32>().map(i64::from).map_err(|_| "Not a number of type INT");
-        let list = || Ok(Value::Text(items(text).collect::<Vec<_>>().join(",")));
+        let list = || {
+            let mut seen = BTreeSet::new();
+            Ok(Value::Text(items(text).filter(|item| seen.insert(*item)).collect::<Vec<_>>().join(",")))
+        };
         match self {
             Self::Bool => match text.to_ascii_lowercase().parse() {
                 Ok(flag) => Ok(Value::Bool(flag)),
                 Err(_) => Err("Expected value to be either true or false".into()),
             },
+            Self::Short(min) => within(int()?, min.into(), i16::MAX.into()).map(Value::Number),
             Self::Int(min, max) => within(int()?, min.into(), max.into()).map(Value::Number),
             Self::Long(min) => {
                 let number = text.parse().map_err(|_| "Not a number of type LONG")?;
@@ -106,6 +115,7 @@ impl Kind {
     pub fn accepts(self) -> String {
         match self {
             Self::Bool => "true or false".into(),
+            Self::Short(min) => Self::Int(min.into(), i16::MAX.into()).accepts(),
             Self::Int(min, max) => format!("an integer from {min} to {max}"),
             Self::Long(i64::MIN) => "an integer".into(),
             Self::Long(min) => format!("an integer from {min}"),
@@ -125,6 +135,7 @@ impl Kind {
     pub fn value_type(self) -> ValueType {
         match self {
             Self::Bool => ValueType::Boolean,
+            Self::Short(_) => ValueType::Short,
             Self::Int(..) | Self::GzipLevel => ValueType::Int,
             Self::Long(_) | Self::Size(..) => ValueType::Long,
             Self::Ratio => ValueType::Double,

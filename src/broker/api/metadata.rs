@@ -1,13 +1,16 @@
-//! Metadata: the brokers, and the topics asked for, which are created first if they may be.
+//! Metadata and DescribeCluster: the brokers, and the topics asked for, which are created first if they may be.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
-use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, TopicName};
+use kafka_protocol::messages::{
+    BrokerId, DescribeClusterRequest, DescribeClusterResponse, MetadataRequest, MetadataResponse, TopicName,
+};
 
 use super::Call;
 use crate::broker::view::View;
@@ -19,6 +22,9 @@ use crate::types::NodeId;
 /// Without access control a client may do everything. These are Kafka's bit sets for that.
 const ALL_TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
 const ALL_CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+
+const BROKER_ENDPOINT: i8 = 1;
+const CONTROLLER_ENDPOINT: i8 = 2;
 
 pub async fn metadata<P: Platform>(call: &Call<P>, request: MetadataRequest) -> MetadataResponse {
     // Version 0 has no null list, and asks for every topic with an empty one.
@@ -54,6 +60,33 @@ pub async fn metadata<P: Platform>(call: &Call<P>, request: MetadataRequest) -> 
         response.cluster_authorized_operations = ALL_CLUSTER_OPERATIONS;
     }
     response
+}
+
+pub async fn describe_cluster<P: Platform>(
+    call: &Call<P>,
+    request: DescribeClusterRequest,
+) -> DescribeClusterResponse {
+    let mut response = DescribeClusterResponse::default();
+    if request.endpoint_type != BROKER_ENDPOINT {
+        let error = match request.endpoint_type {
+            CONTROLLER_ENDPOINT => ResponseError::MismatchedEndpointType,
+            _ => ResponseError::UnsupportedEndpointType,
+        };
+        let message = format!("This is a broker's endpoint, not one of type {}.", request.endpoint_type);
+        return response.with_error_code(error.code()).with_error_message(Some(message.into()));
+    }
+    if request.include_cluster_authorized_operations {
+        response.cluster_authorized_operations = ALL_CLUSTER_OPERATIONS;
+    }
+    let brokers = brokers(&call.shard.view(), &call.client.listener).into_iter().map(|broker| {
+        let described = DescribeClusterBroker::default().with_broker_id(broker.node_id);
+        described.with_host(broker.host).with_port(broker.port).with_rack(broker.rack)
+    });
+    let identity = &call.shard.node.identity;
+    response
+        .with_cluster_id(text(&identity.cluster_id))
+        .with_controller_id(BrokerId(identity.node_id.0))
+        .with_brokers(brokers.collect())
 }
 
 fn brokers(view: &View, listener: &str) -> Vec<MetadataResponseBroker> {

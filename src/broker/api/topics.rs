@@ -1,16 +1,46 @@
-//! Requests that change the set of topics. The controller decides them.
+//! Requests that create, grow and delete topics. The controller decides them.
+
+use std::collections::BTreeSet;
 
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::create_topics_response::{CreatableTopicConfigs, CreatableTopicResult};
-use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
+use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
+use kafka_protocol::messages::{
+    BrokerId, CreatePartitionsRequest, CreatePartitionsResponse, CreateTopicsRequest, CreateTopicsResponse,
+    DeleteTopicsRequest, DeleteTopicsResponse,
+};
+use kafka_protocol::protocol::StrBytes;
 
 use super::Call;
-use crate::cluster::{NewTopic, Refusal, Topic};
-use crate::config::BrokerConfig;
+use crate::cluster::{Growth, NewTopic, Outcomes, Refusal, Topic, TopicRef, refuse};
+use crate::config::Settings;
 use crate::platform::Platform;
 use crate::protocol::text;
-use crate::types::NodeId;
+use crate::types::{NodeId, TopicId};
+
+/// The controller's outcomes for `count` items, or an error for each that sends the client elsewhere.
+pub fn or_stopping<T: Clone>(outcomes: Option<Outcomes<T>>, count: usize) -> Outcomes<T> {
+    outcomes.unwrap_or_else(|| vec![refuse(ResponseError::NotController, "The broker is stopping."); count])
+}
+
+pub fn code_and_message<T>(outcome: Result<T, Refusal>) -> (i16, Option<StrBytes>) {
+    outcome.map_or_else(|refusal| (refusal.error.code(), Some(refusal.message.into())), |_| (0, None))
+}
+
+/// Pairs what a request named with its outcome. What it named twice is answered once.
+fn once_each<K: Ord + Clone, T>(
+    named: impl IntoIterator<Item = K>,
+    outcomes: Vec<T>,
+) -> impl Iterator<Item = (K, T)> {
+    let mut answered = BTreeSet::new();
+    named.into_iter().zip(outcomes).filter(move |(key, _)| answered.insert(key.clone()))
+}
+
+fn nodes(ids: &[BrokerId]) -> Vec<NodeId> {
+    ids.iter().map(|id| NodeId(id.0)).collect()
+}
 
 pub async fn create_topics<P: Platform>(
     call: &Call<P>,
@@ -18,24 +48,20 @@ pub async fn create_topics<P: Platform>(
 ) -> CreateTopicsResponse {
     let node = &call.shard.node;
     let wanted = request.topics.iter().map(new_topic).collect();
-    let outcomes = node.controller.create_topics(wanted, request.validate_only).await.unwrap_or_else(|| {
-        let stopping =
-            Refusal { error: ResponseError::NotController, message: "The broker is stopping.".into() };
-        vec![Err(stopping); request.topics.len()]
-    });
-    let mut answered = std::collections::BTreeSet::new();
-    let once =
-        request.topics.into_iter().zip(outcomes).filter(|(asked, _)| answered.insert(asked.name.clone()));
-    let results = once.map(|(asked, outcome)| {
-        let result = match outcome {
-            Ok(topic) => created(&topic, &node.config),
-            Err(Refusal { error, message }) => CreatableTopicResult::default()
-                .with_error_code(error.code())
-                .with_error_message(Some(text(&message))),
+    let outcomes = node.controller.create_topics(wanted, request.validate_only).await;
+    let outcomes = or_stopping(outcomes, request.topics.len());
+    let view = call.shard.view();
+    let mut results = Vec::new();
+    for (name, outcome) in once_each(request.topics.into_iter().map(|asked| asked.name), outcomes) {
+        let result = match &outcome {
+            Ok(topic) => created(topic, view.image.settings(&node.config, node.identity.node_id)),
+            Err(_) => CreatableTopicResult::default(),
         };
-        result.with_name(asked.name)
-    });
-    CreateTopicsResponse::default().with_topics(results.collect())
+        let (code, message) = code_and_message(outcome);
+        results.push(result.with_name(name).with_error_code(code).with_error_message(message));
+        P::share_core().await;
+    }
+    CreateTopicsResponse::default().with_topics(results)
 }
 
 fn new_topic(asked: &CreatableTopic) -> NewTopic {
@@ -45,26 +71,82 @@ fn new_topic(asked: &CreatableTopic) -> NewTopic {
         name: asked.name.to_string(),
         partitions: Some(asked.num_partitions).filter(|count| *count != -1),
         replication_factor: Some(asked.replication_factor).filter(|count| *count != -1),
-        assignments: assignments
-            .map(|given| (given.partition_index, given.broker_ids.iter().map(|id| NodeId(id.0)).collect()))
-            .collect(),
+        assignments: assignments.map(|given| (given.partition_index, nodes(&given.broker_ids))).collect(),
         configs: configs
             .map(|config| (config.name.to_string(), config.value.as_deref().map(str::to_owned)))
             .collect(),
     }
 }
 
-fn created(topic: &Topic, config: &BrokerConfig) -> CreatableTopicResult {
-    let configs = config.describe_topic(&topic.configs).into_iter().map(|setting| {
+fn created(topic: &Topic, settings: Settings<'_>) -> CreatableTopicResult {
+    let configs = settings.describe_topic(&topic.configs).into_iter().map(|setting| {
         CreatableTopicConfigs::default()
             .with_name(setting.name.into())
+            .with_config_source(setting.source() as i8)
             .with_value(setting.value.map(Into::into))
-            .with_config_source(setting.source as i8)
     });
     CreatableTopicResult::default()
         .with_topic_id(topic.id.0)
-        .with_error_message(None)
         .with_num_partitions(topic.partitions.len() as i32)
         .with_replication_factor(topic.partitions[0].replicas.len() as i16)
         .with_configs(Some(configs.collect()))
+}
+
+pub async fn create_partitions<P: Platform>(
+    call: &Call<P>,
+    request: CreatePartitionsRequest,
+) -> CreatePartitionsResponse {
+    let wanted = request.topics.iter().map(|asked| Growth {
+        name: asked.name.to_string(),
+        count: asked.count,
+        assignments: asked
+            .assignments
+            .as_ref()
+            .map(|all| all.iter().map(|one| nodes(&one.broker_ids)).collect()),
+    });
+    let outcomes = call.shard.node.controller.grow_topics(wanted.collect(), request.validate_only).await;
+    let outcomes = or_stopping(outcomes, request.topics.len());
+    let results =
+        once_each(request.topics.into_iter().map(|asked| asked.name), outcomes).map(|(name, outcome)| {
+            let (code, message) = code_and_message(outcome);
+            CreatePartitionsTopicResult::default()
+                .with_name(name)
+                .with_error_code(code)
+                .with_error_message(message)
+        });
+    CreatePartitionsResponse::default().with_results(results.collect())
+}
+
+pub async fn delete_topics<P: Platform>(
+    call: &Call<P>,
+    request: DeleteTopicsRequest,
+) -> DeleteTopicsResponse {
+    let named = request.topic_names.iter().map(|name| TopicRef { name: Some(name.to_string()), id: None });
+    let either = request.topics.iter().map(|asked| TopicRef {
+        name: asked.name.as_ref().map(|name| name.to_string()),
+        id: (!asked.topic_id.is_nil()).then_some(TopicId(asked.topic_id)),
+    });
+    let wanted: Vec<_> = named.chain(either).collect();
+    let node = &call.shard.node;
+    let outcomes = if node.config.delete_topics {
+        or_stopping(node.controller.delete_topics(wanted.clone()).await, wanted.len())
+    } else {
+        // The code for this came with version 3.
+        let error = if call.version < 3 {
+            ResponseError::InvalidRequest
+        } else {
+            ResponseError::TopicDeletionDisabled
+        };
+        vec![refuse(error, "Topic deletion is disabled (delete.topic.enable)."); wanted.len()]
+    };
+    let results = once_each(wanted, outcomes).map(|(asked, outcome)| {
+        let (name, id) = match &outcome {
+            Ok(topic) => (Some(&*topic.name), topic.id),
+            Err(_) => (asked.name.as_deref(), asked.id.unwrap_or_default()),
+        };
+        let result = DeletableTopicResult::default().with_name(name.map(|name| text(name).into()));
+        let (code, message) = code_and_message(outcome);
+        result.with_topic_id(id.0).with_error_code(code).with_error_message(message)
+    });
+    DeleteTopicsResponse::default().with_responses(results.collect())
 }

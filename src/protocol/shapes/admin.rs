@@ -11,4 +11,24 @@ apis! {
         ),
         timeout_ms: I32, validate_only: BOOL,
     }
+    DeleteTopics 1..=6 => { topics[6..]: array!(name: Text, id: UUID), names[0..=5]: Array(&Text), timeout_ms: I32 }
+    DeleteRecords 0..=2 => {
+        topics: array!(name: Text, partitions: array!(index: I32, offset: I64)), timeout_ms: I32,
+    }
+    DescribeConfigs 1..=4 => {
+        resources: array!(kind: I8, name: Text, keys: Array(&Text)), synonyms: BOOL, documentation[3..]: BOOL,
+    }
+    AlterConfigs 0..=2 => {
+        resources: array!(kind: I8, name: Text, configs: array!(name: Text, value: Text)), validate_only: BOOL,
+    }
+    DescribeLogDirs 1..=4 => { topics: array!(name: Text, partitions: Array(&I32)) }
+    CreatePartitions 0..=3 => {
+        topics: array!(name: Text, count: I32, assignments: array!(brokers: Array(&I32))),
+        timeout_ms: I32, validate_only: BOOL,
+    }
+    IncrementalAlterConfigs 0..=1 => {
+        resources: array!(kind: I8, name: Text, configs: array!(name: Text, operation: I8, value: Text)),
+        validate_only: BOOL,
+    }
+    DescribeCluster 0..=2 => { operations: BOOL, endpoint_type[1..]: I8, fenced_brokers[2..]: BOOL }
 }

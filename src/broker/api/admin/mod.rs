@@ -1,15 +1,29 @@
 //! The requests that administer topics, settings and the cluster.
 
+mod alter_configs;
+mod describe_configs;
+mod log_dirs;
+mod records;
+mod resource;
+
 use futures_lite::future::BoxedLocal;
 use kafka_protocol::messages::ApiKey;
 
-use super::{Call, Reply, topics};
+use super::{Call, Reply, metadata, topics};
 use crate::platform::Platform;
 use crate::protocol::{BadRequest, RawRequest};
 
 pub fn start<P: Platform>(call: Call<P>, raw: &RawRequest) -> Result<BoxedLocal<Reply>, BadRequest> {
     match raw.key {
         ApiKey::CreateTopics => call.answer(raw, topics::create_topics),
+        ApiKey::DeleteTopics => call.answer(raw, topics::delete_topics),
+        ApiKey::CreatePartitions => call.answer(raw, topics::create_partitions),
+        ApiKey::DeleteRecords => call.answer(raw, records::delete_records),
+        ApiKey::DescribeConfigs => call.answer(raw, describe_configs::describe_configs),
+        ApiKey::AlterConfigs => call.answer(raw, alter_configs::alter_configs),
+        ApiKey::IncrementalAlterConfigs => call.answer(raw, alter_configs::incremental_alter_configs),
+        ApiKey::DescribeLogDirs => call.answer(raw, log_dirs::describe_log_dirs),
+        ApiKey::DescribeCluster => call.answer(raw, metadata::describe_cluster),
         key => Err(BadRequest::Unsupported { key: key as i16, version: call.version }),
     }
 }

@@ -1,0 +1,95 @@
+//! DeleteRecords: moves the start of partitions up, and answers once that is durable.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use futures_util::future::join_all;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::delete_records_response::{
+    DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
+};
+use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
+
+use crate::broker::api::Call;
+use crate::broker::api::scatter::{Item, Scatter, Slot};
+use crate::broker::shard::Shard;
+use crate::broker::view::{Place, View};
+use crate::cluster::is_internal;
+use crate::platform::{Platform, Priority};
+use crate::types::Offset;
+
+/// The offset that stands for the high watermark.
+const ALL_RECORDS: i64 = -1;
+
+pub async fn delete_records<P: Platform>(
+    call: &Call<P>,
+    request: DeleteRecordsRequest,
+) -> DeleteRecordsResponse {
+    // As in Kafka, the last mention of a partition counts.
+    let mut asked = BTreeMap::<_, BTreeMap<_, _>>::new();
+    for topic in request.topics.into_iter().filter(|topic| !topic.partitions.is_empty()) {
+        let offsets = topic.partitions.iter().map(|partition| (partition.partition_index, partition.offset));
+        asked.entry(topic.name).or_default().extend(offsets);
+    }
+
+    let view = call.shard.view();
+    let mut scatter = Scatter::default();
+    let mut topics = Vec::new();
+    for (name, offsets) in asked {
+        let answers = offsets.into_iter().enumerate().map(|(slot, (index, offset))| {
+            let before = (offset != ALL_RECORDS).then_some(Offset(offset));
+            let routed =
+                admit(&view, &name, index).map(|place| scatter.add(place, (topics.len(), slot), before));
+            DeleteRecordsPartitionResult::default()
+                .with_partition_index(index)
+                .with_low_watermark(-1)
+                .with_error_code(routed.err().map_or(0, |error| error.code()))
+        });
+        let answers = answers.collect();
+        topics.push(DeleteRecordsTopicResult::default().with_name(name).with_partitions(answers));
+    }
+
+    let moves = scatter
+        .into_shards()
+        .map(|(owner, items)| call.shard.on(owner, |owner| delete(owner.clone(), items)));
+    for ((topic, partition), start) in join_all(moves).await.into_iter().flatten() {
+        let answer = &mut topics[topic].partitions[partition];
+        match start {
+            Ok(start) => answer.low_watermark = start.0,
+            Err(error) => answer.error_code = error.code(),
+        }
+    }
+    DeleteRecordsResponse::default().with_topics(topics)
+}
+
+fn admit(view: &View, name: &str, index: i32) -> Result<Place, ResponseError> {
+    let route = view.named(name)?;
+    let place = route.place(index)?;
+    if is_internal(name) {
+        Err(ResponseError::InvalidTopicException)
+    } else if route.config.compact && !route.config.delete {
+        Err(ResponseError::PolicyViolation)
+    } else {
+        Ok(place)
+    }
+}
+
+async fn delete<P: Platform>(
+    owner: Rc<Shard<P>>,
+    items: Vec<Item<Option<Offset>>>,
+) -> Vec<(Slot, Result<Offset, ResponseError>)> {
+    let mut starts = Vec::with_capacity(items.len());
+    for Item { slot, id, value } in items {
+        starts.push((slot, owner.partition(id).and_then(|partition| partition.delete_records(value))));
+        P::share_core().await;
+    }
+    // A checkpoint must not be dropped half done, so it has a task that outlives a client who leaves.
+    let (report, outcome) = futures_channel::oneshot::channel();
+    P::spawn(Priority::Foreground, async move {
+        report.send(owner.store.checkpoint().await.is_ok()).ok();
+    });
+    if outcome.await != Ok(true) {
+        starts.iter_mut().for_each(|(_, start)| *start = start.and(Err(ResponseError::KafkaStorageError)));
+    }
+    starts
+}

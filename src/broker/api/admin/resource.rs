@@ -1,0 +1,28 @@
+//! Reads the type and name by which requests about settings say whose they mean.
+
+use kafka_protocol::ResponseError::InvalidRequest;
+
+use crate::cluster::{Refusal, Resource, refuse};
+use crate::types::NodeId;
+
+pub const TOPIC: i8 = 2;
+const BROKER: i8 = 4;
+
+/// A broker answers only for itself, which is `own`.
+pub fn parse(kind: i8, name: &str, own: NodeId) -> Result<Resource, Refusal> {
+    match kind {
+        TOPIC => Ok(Resource::Topic(name.to_owned())),
+        BROKER if name.is_empty() => Ok(Resource::Cluster),
+        BROKER => match name.parse().map(NodeId) {
+            Ok(id) if id == own => Ok(Resource::Broker(id)),
+            Ok(id) => {
+                refuse(InvalidRequest, format!("Unexpected broker id, expected {own}, but received {id}"))
+            }
+            Err(_) => refuse(InvalidRequest, "A broker's name must be its id, or empty for every broker."),
+        },
+        _ => refuse(
+            InvalidRequest,
+            format!("Only topics and brokers have settings here, not resource type {kind}."),
+        ),
+    }
+}

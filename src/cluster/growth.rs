@@ -1,0 +1,74 @@
+//! Decides whether and how a topic gets more partitions.
+
+use kafka_protocol::ResponseError::*;
+
+use super::draft::{Draft, Outcomes, Refusal, refuse, repeated};
+use super::image::{Image, Record, Topic};
+use super::replicas::{self, Room};
+use super::topics::{UNKNOWN_TOPIC, is_internal};
+use crate::types::NodeId;
+
+#[derive(Clone, Debug)]
+pub struct Growth {
+    pub name: String,
+    /// How many partitions the topic should have in all.
+    pub count: i32,
+    /// The replicas of each new partition, if the client places them itself.
+    pub assignments: Option<Vec<Vec<NodeId>>>,
+}
+
+pub fn grow_topics(draft: &mut Draft<'_>, mut room: Room, wanted: &[Growth]) -> Outcomes<()> {
+    let repeated = repeated(wanted.iter().map(|growth| &growth.name));
+    let mut added_before = 0;
+    let grow = |growth: &Growth| {
+        if repeated.contains(&growth.name) {
+            return refuse(InvalidRequest, "Duplicate topic name.");
+        }
+        let Some(topic) = draft.image().topic_named(&growth.name) else {
+            return refuse(UnknownTopicOrPartition, UNKNOWN_TOPIC);
+        };
+        let added = count_added(topic, growth.count)?;
+        replicas::check_request_size(added_before + added)?;
+        let states = room.take(draft, new_replicas(draft.image(), topic, added, growth)?)?;
+        added_before += added;
+        draft.add(Record::PartitionsAdded { topic: topic.id, states });
+        Ok(())
+    };
+    wanted.iter().map(grow).collect()
+}
+
+fn count_added(topic: &Topic, count: i32) -> Result<usize, Refusal> {
+    let (name, present) = (&topic.name, topic.partitions.len());
+    match i64::from(count) - present as i64 {
+        _ if is_internal(name) => refuse(
+            InvalidRequest,
+            format!("Internal topic {name} cannot grow: its keys would hash to other partitions."),
+        ),
+        0 => refuse(InvalidPartitions, format!("Topic already has {present} partition(s).")),
+        ..0 => refuse(
+            InvalidPartitions,
+            format!(
+                "The topic {name} currently has {present} partition(s); {count} would not be an increase."
+            ),
+        ),
+        added => Ok(added as usize),
+    }
+}
+
+fn new_replicas(
+    image: &Image,
+    topic: &Topic,
+    added: usize,
+    growth: &Growth,
+) -> Result<Vec<Vec<NodeId>>, Refusal> {
+    let factor = topic.partitions[0].replicas.len();
+    let Some(given) = &growth.assignments else { return replicas::place(image, added, factor) };
+    if given.len() != added {
+        let message = format!("Adding {added} partition(s) takes as many assignments, not {}.", given.len());
+        return refuse(InvalidReplicaAssignment, message);
+    }
+    for (index, chosen) in (topic.partitions.len()..).zip(given) {
+        replicas::check_assignment(image, index, chosen, factor)?;
+    }
+    Ok(given.clone())
+}
