@@ -1,6 +1,5 @@
 //! Loading from end to end: whole files and command lines in, a configuration or a message out.
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -108,6 +107,10 @@ fn a_bad_value_is_named_with_its_place_and_what_is_accepted() {
     assert_refused("log.roll.hours=3 # short", "a comment needs a line of its own");
     assert_refused("num.partitions='3'", "without quotes");
     assert_refused("log.retention.hours=0", "-1 for no limit");
+    assert_refused(
+        "log.cleaner.min.compaction.lag.ms=6\nlog.cleaner.max.compaction.lag.ms=5",
+        "no more than",
+    );
     assert_refused("log.dirs=a,b", "exactly one directory");
     assert_refused("log.dirs=", "exactly one directory");
     assert_refused("config.providers=env\nlog.dirs=${env:DATA}", "config providers");

@@ -50,6 +50,7 @@ pub async fn describe_log_dirs<P: Platform>(
     let absolute = std::path::absolute(dir).unwrap_or_else(|_| dir.clone());
     let mut result = DescribeLogDirsResult::default().with_log_dir(text(&absolute.to_string_lossy()));
     if call.version >= 4 {
+        result.total_bytes = P::total_bytes(dir).await.map_or(-1, |bytes| bytes as i64);
         result.usable_bytes = P::free_bytes(dir).await.map_or(-1, |bytes| bytes as i64);
     }
     DescribeLogDirsResponse::default().with_results(vec![result.with_topics(topics)])
