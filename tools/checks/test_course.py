@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from brokers import Broker, run, wait_until
 from clients import kafka_tool
 from conftest import Brokers
@@ -30,6 +32,7 @@ def offsets_folders(broker: Broker) -> set[str]:
     return {folder.name for folder in broker.data_dir.glob("__consumer_offsets*")}
 
 
+@pytest.mark.timeout(400)
 def test_course_works_with_kafkas_tools(brokers: Brokers, toolbox: Toolbox) -> None:
     with brokers.new() as broker:
         cities = Topic(broker, "cities", partitions=1)

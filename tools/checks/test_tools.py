@@ -19,6 +19,16 @@ from transcript import Pair
 RECORDS = sample(30)
 # How many of them each partition of a filled topic holds.
 ENDS = (30, 12, 0)
+# Broker settings for which docs/configuration.md gives weirlog a default of its own.
+OWN_DEFAULTS = {
+    "broker.id",
+    "group.max.size",
+    "listener.security.protocol.map",
+    "listeners",
+    "log.dir",
+    "max.connections",
+    "socket.listen.backlog.size",
+}
 
 
 @pytest.fixture(scope="module")
@@ -27,6 +37,11 @@ def pair(brokers: Brokers, toolbox: Toolbox) -> Iterator[Pair]:
     with brokers.reference(settings) as reference, brokers.new(settings) as subject:
         yield Pair(reference, subject, toolbox)
         subject.stop()
+
+
+@pytest.fixture(scope="module")
+def taken(pair: Pair) -> None:
+    create(pair, "taken")
 
 
 def create(pair: Pair, name: str, options: str = "") -> None:
@@ -64,13 +79,14 @@ def join(pair: Pair, group: str, topic: str, members: ExitStack) -> None:
 
 
 def only_our_settings(kafkas: str, ours: str) -> tuple[str, str]:
-    """Drops from Kafka's list the settings that we lack, and from ours those that it lacks."""
+    """Keeps the settings that both brokers have, except those with a default of our own."""
     setting = re.compile(r"^  ([\w.]+)=.*\n", re.MULTILINE)
-    known = set(setting.findall(ours))
-    return (
-        setting.sub(lambda line: line[0] if line[1] in known else "", kafkas),
-        setting.sub(lambda line: "" if line[1].startswith("weirlog.") else line[0], ours),
-    )
+    kept = {key for key in setting.findall(ours) if not key.startswith("weirlog.")} - OWN_DEFAULTS
+
+    def narrowed(text: str) -> str:
+        return setting.sub(lambda line: line[0] if line[1] in kept else "", text)
+
+    return narrowed(kafkas), narrowed(ours)
 
 
 def test_topics_creates_describes_grows_and_deletes(pair: Pair) -> None:
@@ -95,8 +111,6 @@ def test_topics_creates_describes_grows_and_deletes(pair: Pair) -> None:
     [
         ("topics --create --topic taken", "already exists.*exit 1"),
         ("topics --create --topic taken --if-not-exists", "exit 0"),
-        ("topics --create --topic wide --replication-factor 2", "replication factor.*exit 1"),
-        ("topics --create --topic a/b", "invalid.*exit 1"),
         ("topics --create --topic odd --config colour=red", "colour.*exit 1"),
         ("topics --alter --topic taken --partitions 2", "3 partition.*exit 1"),
         ("topics --alter --topic taken --partitions 3", "3 partition.*exit 1"),
@@ -118,9 +132,18 @@ def test_mistake_gets_the_same_answer(pair: Pair, command: str, says: str) -> No
     pair.do(command, says=says)
 
 
-@pytest.fixture(scope="module")
-def taken(pair: Pair) -> None:
-    create(pair, "taken")
+@pytest.mark.parametrize(
+    ("options", "says"),
+    [
+        ("--topic wide --replication-factor 2", "replication factor (of )?2 .*broker"),
+        ("--topic a/b", "name is invalid.*ASCII"),
+    ],
+)
+def test_mistake_is_refused_in_each_brokers_own_words(pair: Pair, options: str, says: str) -> None:
+    for broker in pair:
+        outcome = pair.toolbox.call(broker, "topics", "--create", *options.split())
+        assert (outcome.status, outcome.stderr) == (1, "")
+        assert re.search(says, outcome.stdout, re.IGNORECASE)
 
 
 def test_configs_alters_and_describes_a_topic(pair: Pair) -> None:
@@ -139,6 +162,14 @@ def test_configs_alters_and_describes_a_topic(pair: Pair) -> None:
     )
 
 
+def test_configs_describes_every_broker_setting(pair: Pair) -> None:
+    pair.ask(
+        "configs --describe --broker 0 --all",
+        says="log.retention.hours=100.*log.retention.ms=null.*num.partitions=1",
+        narrow=only_our_settings,
+    )
+
+
 def test_configs_alters_and_describes_the_broker(pair: Pair) -> None:
     create(pair, "heir")
     heir = "configs --describe --topic heir --all"
@@ -150,11 +181,6 @@ def test_configs_alters_and_describes_the_broker(pair: Pair) -> None:
     pair.ask("configs --describe --broker 0", says="log.retention.ms=8000000")
     pair.ask("configs --describe --entity-type brokers", says="=8000000.*=7000000")
     pair.ask(heir, says=" retention.ms=8000000", narrow=only_our_settings)
-    pair.ask(
-        "configs --describe --broker 0 --all",
-        says="log.retention.hours=100.*log.retention.ms=8000000.*num.partitions=1",
-        narrow=only_our_settings,
-    )
 
     for entity in ("--broker 0", "--broker-defaults"):
         pair.do(f"configs --alter {entity} --delete-config log.retention.ms", says="Completed")

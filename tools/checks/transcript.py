@@ -13,7 +13,7 @@ from topics import TIMEOUT_S
 _MASKS = (
     (re.compile(r"TopicId: [\w-]{22}"), "TopicId: <id>"),
     (re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"), "<uuid>"),
-    (re.compile(r"(?<=127\.0\.0\.1):\d+"), ":<controller port>"),
+    (re.compile(r"@127\.0\.0\.1:\d+"), "@<controller>"),
     (re.compile(r"\tElr: .*\tLastKnownElr: .*"), ""),
 )
 

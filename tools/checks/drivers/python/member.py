@@ -72,8 +72,11 @@ def consume_with_confluent(options: Options, reading: threading.Thread) -> None:
 
 def consume_with_kafka_python(options: Options, reading: threading.Thread) -> None:
     consumer = kafka.KafkaConsumer(options.topic, **options.keywords())
+    # If it joins before it knows the topic it joins again, and if a poll times out during that
+    # second join, it never sends another heartbeat.
+    consumer.partitions_for_topic(options.topic)
     while reading.is_alive():
-        for records in consumer.poll(POLL_MS).values():
+        for records in consumer.poll(10 * POLL_MS).values():
             for record in records:
                 report(record.partition, record.offset, record.value)
     consumer.close()
