@@ -20,10 +20,13 @@ pub async fn raise<P: Platform>(data_dir: &Path, image: &Image) -> io::Result<()
     ENVELOPE.save::<P>(&data_dir.join(NAME), &image.version.to_be_bytes()).await
 }
 
+pub async fn load<P: Platform>(data_dir: &Path) -> anyhow::Result<u64> {
+ let payload = ENVELOPE.load::<P>(&data_dir.join(NAME)).await?;
+ Ok(payload.map_or(Ok(0), |mut payload| payload.try_get_u64())?)
+}
+
 pub async fn check<P: Platform>(data_dir: &Path, image: &Image) -> anyhow::Result<()> {
-    let path = data_dir.join(NAME);
-    let Some(mut payload) = ENVELOPE.load::<P>(&path).await? else { return Ok(()) };
-    let floor = payload.try_get_u64()?;
+let (floor, path) = (load::<P>(data_dir).await?, data_dir.join(NAME));
     ensure!(
         image.version >= floor,
         "{} ends at entry {}, and there are partitions from entry {floor}: restore the newer metadata, or \

@@ -6,7 +6,7 @@ mod connection;
 mod data_dir;
 mod fetch_sessions;
 mod fleet;
-mod metadata_floor;
+pub mod metadata_floor;
 pub mod plan;
 mod server;
 mod shard;

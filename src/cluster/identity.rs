@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::quorum::{self, decode, encode};
 use crate::platform::{Platform, random_uuid};
-use crate::storage::Envelope;
+use crate::storage::{Envelope, StorageError};
 use crate::types::{NodeId, uuid_text};
 
 const ENVELOPE: Envelope = Envelope { magic: b"WEIRIDEN", version: 1 };
@@ -21,6 +21,12 @@ pub struct Identity {
     pub directory: Uuid,
     /// Never reused: a node that loses its disk has lost its votes too, and must return as a stranger.
     pub raft_id: u64,
+}
+
+/// Checks the identity, the metadata log and its snapshot against their checksums. It writes nothing.
+pub async fn verify_files<P: Platform>(data_dir: &Path) -> Result<(), StorageError> {
+ ENVELOPE.load::<P>(&data_dir.join("identity")).await?;
+ quorum::verify_files::<P>(data_dir).await
 }
 
 impl Identity {

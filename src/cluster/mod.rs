@@ -8,7 +8,7 @@ mod quorum;
 mod topics;
 
 pub use controller::{Controller, ControllerHandle, MetadataLog};
-pub use identity::Identity;
+pub use identity::{Identity, verify_files};
 pub use image::{Image, Registration, Topic};
 pub use quorum::Quorum;
 pub use topics::{NewTopic, Refusal, check_topic_name, is_internal};

@@ -25,6 +25,11 @@ pub fn parse_name(name: &str) -> Option<(Offset, &str)> {
     Some((Offset(base), extension))
 }
 
+/// The base offsets of the logs among a folder's names.
+pub fn segment_bases(names: &[String]) -> impl Iterator<Item = Offset> {
+    names.iter().filter_map(|name| parse_name(name)).filter(|(_, kind)| *kind == LOG).map(|(base, _)| base)
+}
+
 impl Folder {
     pub fn file(&self, base: Offset, extension: &str) -> PathBuf {
         self.0.join(format!("{base:020}.{extension}"))

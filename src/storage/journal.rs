@@ -4,6 +4,7 @@
 //! metadata. Each commit carries the run id and its own number, so old contents never pass for new.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -12,8 +13,8 @@ use zerocopy::big_endian::{I32, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::Limits;
-use super::checkpoint::journal_dir;
-use super::journal_count::JournalCount;
+use super::checkpoint::{self, journal_dir};
+use super::journal_count::{self, JournalCount};
 use crate::platform::{BLOCK_BYTES, DirectFile, Platform, Writes};
 use crate::types::Position;
 
@@ -65,6 +66,19 @@ pub fn file_path(data_dir: &Path, shard: usize, file: usize) -> PathBuf {
 pub fn parse_name(name: &str) -> Option<(usize, usize)> {
     let (shard, file) = name.strip_prefix("shard-")?.strip_suffix(".journal")?.split_once('-')?;
     Some((shard.parse().ok()?, file.parse().ok()?))
+}
+
+/// Every shard that has left anything among the `names` in `dir`, with its journal files.
+pub fn files_by_shard(dir: &Path, names: &[String]) -> BTreeMap<usize, Vec<PathBuf>> {
+    let mut journals: BTreeMap<usize, Vec<PathBuf>> = BTreeMap::new();
+    for name in names {
+        if let Some((shard, _)) = parse_name(name) {
+            journals.entry(shard).or_default().push(dir.join(name));
+        } else if let Some(shard) = checkpoint::shard_of(name).or_else(|| journal_count::shard_of(name)) {
+            journals.entry(shard).or_default();
+        }
+    }
+    journals
 }
 
 pub struct Journal<P: Platform> {

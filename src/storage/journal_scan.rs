@@ -12,17 +12,18 @@ use zerocopy::FromBytes;
 
 use super::journal::{CommitHeader, EntryHeader, MAGIC, VERSION, commit_bytes};
 use super::{Damage, StorageError};
-use crate::platform::{BLOCK_BYTES, DirectFile, Platform, Writes};
+use crate::platform::{BLOCK_BYTES, Platform};
 use crate::types::{PartitionId, Position, TopicId};
 
 /// For each partition, its runs of batches in the order that they were committed.
 pub type Entries = BTreeMap<PartitionId, Vec<Bytes>>;
 
-/// The entries of every commit of `run` after `released`.
-pub async fn scan<P: Platform>(files: &[PathBuf], run: u64, released: u64) -> Result<Entries, StorageError> {
+/// The entries of every commit of `run` after `released`. `read` gives so many bytes from a file's start.
+pub async fn scan<P: Platform>(files: &[PathBuf], run: u64, released: u64, read: impl AsyncFn(&Path, usize) -> std::io::Result<Bytes>) -> Result<Entries, StorageError> {
+let read_whole = async |path: &Path| read(path, P::length(path).await?.0 as usize).await;
     let (mut used, mut headless) = (Vec::new(), Vec::new());
     for path in files {
-        match header_at(&P::open(path, Writes::Plain).await?.read(Position(0), BLOCK_BYTES).await?) {
+        match header_at(&read(path, BLOCK_BYTES).await?) {
             Some(header) if header.run == run => used.push((header.number.get(), path)),
             Some(_) => {}
             None => headless.push(path),
@@ -32,7 +33,7 @@ pub async fn scan<P: Platform>(files: &[PathBuf], run: u64, released: u64) -> Re
     let mut scan = Scan { run, next: released + 1, entries: Entries::new() };
     let needed = &used[used.partition_point(|(first, _)| *first <= scan.next).saturating_sub(1)..];
     for (index, &(first, path)) in needed.iter().enumerate() {
-        let file = read_whole::<P>(path).await?;
+        let file = read_whole(path).await?;
         let end = scan.take_commits(path, &file, first)?;
         scan.refuse_later_commits(path, &file, end)?;
         if needed.get(index + 1).is_some_and(|(following, _)| *following > scan.next) {
@@ -40,15 +41,12 @@ pub async fn scan<P: Platform>(files: &[PathBuf], run: u64, released: u64) -> Re
         }
     }
     for path in headless {
-        scan.refuse_later_commits(path, &read_whole::<P>(path).await?, 0)?;
+        scan.refuse_later_commits(path, &read_whole(path).await?, 0)?;
     }
     Ok(scan.entries)
 }
 
-async fn read_whole<P: Platform>(path: &Path) -> std::io::Result<Bytes> {
-    let length = P::length(path).await?;
-    P::open(path, Writes::Plain).await?.read(Position(0), length.0 as usize).await
-}
+
 
 fn header_at(bytes: &[u8]) -> Option<CommitHeader> {
     let (header, _) = CommitHeader::read_from_prefix(bytes).ok()?;

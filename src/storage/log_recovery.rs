@@ -76,13 +76,7 @@ async fn list<P: Platform>(folder: &Folder) -> io::Result<Option<Vec<String>>> {
     }
 }
 
-fn segment_bases(names: &[String]) -> impl Iterator<Item = Offset> {
-    names
-        .iter()
-        .filter_map(|name| folder::parse_name(name))
-        .filter(|(_, kind)| *kind == LOG)
-        .map(|(base, _)| base)
-}
+
 
 /// A log without a mark may be new, with any part of its folder lost to the crash. Returns its first offset.
 async fn prepare_unmarked<P: Platform>(folder: &Folder, spec: &LogSpec) -> io::Result<Offset> {
@@ -91,7 +85,7 @@ async fn prepare_unmarked<P: Platform>(folder: &Folder, spec: &LogSpec) -> io::R
         set_aside::<P>(folder).await?;
     }
     let names = list::<P>(folder).await?.unwrap_or_default();
-    let Some(first) = segment_bases(&names).next() else {
+    let Some(first) = folder::segment_bases(&names).next() else {
         return folder.create::<P>(spec.id.topic, spec.epoch).await.map(|()| Offset(0));
     };
     if named.is_none() {
@@ -112,13 +106,10 @@ struct Scan<'a, D> {
 impl<D: Derived> Scan<'_, D> {
     /// Adds the valid batches past the mark to the layout. Returns the length of the last segment's file.
     async fn segments<P: Platform>(&mut self, names: &[String]) -> Result<Position, StorageError> {
-        let first = self.layout.segments[0].base;
-        let was_merged = |base: Offset| {
-            let holder = self.layout.segment_at(base);
-            holder.generation > 0 && holder.base != base
-        };
+        
+        
         let bases: Vec<_> =
-            segment_bases(names).filter(|base| *base >= first && !was_merged(*base)).collect();
+            folder::segment_bases(names).filter(|base| self.layout.holds_file(*base)).collect();
         let mut bases = bases.into_iter();
         for segment in &self.layout.segments {
             let Some(base) = bases.next().filter(|base| *base <= segment.base) else {

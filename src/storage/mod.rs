@@ -10,6 +10,7 @@ mod envelope;
 mod error;
 mod folder;
 mod index;
+pub mod inspect;
 mod journal;
 mod journal_count;
 mod journal_scan;

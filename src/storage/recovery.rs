@@ -13,12 +13,12 @@ use futures_util::{StreamExt, stream};
 
 use super::checkpoint::{self, Checkpoint, Mark, journal_dir};
 use super::folder::Folder;
-use super::journal_count::{self, JournalCount};
+use super::journal_count::JournalCount;
 use super::log_recovery::recover_log;
 use super::shared::Shared;
 use super::{Damage, Derived, Envelope, Limits, LogSpec, StorageError, journal, journal_scan, removal};
-use crate::platform::Platform;
-use crate::types::PartitionId;
+use crate::platform::{DirectFile, Platform, Writes};
+use crate::types::{PartitionId, Position};
 
 const CONCURRENT_LOGS: usize = 16;
 /// Journal entries that a damaged log could not take. They wait here until its files are restored.
@@ -57,14 +57,7 @@ pub async fn recover<P: Platform, D: Derived>(
     P::sync(data_dir).await?;
     P::sync(&dir).await?;
     let names = P::list(&dir).await?;
-    let mut journals: BTreeMap<usize, Vec<PathBuf>> = BTreeMap::new();
-    for name in &names {
-        if let Some((shard, _)) = journal::parse_name(name) {
-            journals.entry(shard).or_default().push(dir.join(name));
-        } else if let Some(shard) = checkpoint::shard_of(name).or_else(|| journal_count::shard_of(name)) {
-            journals.entry(shard).or_default();
-        }
-    }
+    let journals = journal::files_by_shard(&dir, &names);
     let start = load_start::<P>(data_dir, !journals.is_empty(), !specs.is_empty()).await?;
 
     let mut replay = Replay::<P> {
@@ -78,13 +71,14 @@ pub async fn recover<P: Platform, D: Derived>(
     let (mut released, mut counts) = (BTreeMap::new(), BTreeMap::new());
     for &shard in journals.keys() {
         counts.insert(shard, JournalCount::verified::<P>(data_dir, shard).await?);
-        let own = Checkpoint::load::<P>(&checkpoint::shard_path(data_dir, shard)).await?;
-        let own = own.filter(|own| own.run == start.run).unwrap_or_default();
+        let own = Checkpoint::of_run::<P>(data_dir, shard, start.run).await?;
         released.insert(shard, own.released);
         replay.marks.extend(own.marks);
     }
-    for (shard, files) in &journals {
-        replay.recover::<D>(journal_scan::scan::<P>(files, start.run, released[shard]).await?).await?;
+    // Directly, since pages in the cache would slow the writes that reuse these files.
+let read = async |path: &Path, bytes| P::open(path, Writes::Plain).await?.read(Position(0), bytes).await;
+for (shard, files) in &journals {
+        replay.recover::<D>(journal_scan::scan::<P>(files, start.run, released[shard], read).await?).await?;
     }
     replay.recover::<D>(replay.waiting.keys().map(|id| (*id, Vec::new())).collect()).await?;
 

@@ -9,6 +9,7 @@ mod fetch;
 mod fetch_sessions;
 mod groups;
 mod harness;
+mod inspect;
 mod layout;
 mod load;
 mod metadata;

@@ -19,7 +19,7 @@ use crate::cluster::image::{Image, StoredImage};
 use crate::platform::{Budget, Platform};
 use crate::storage::{self, Damage, Envelope};
 
-const ENVELOPE: Envelope = Envelope { magic: b"WEIRSNAP", version: 1 };
+pub const ENVELOPE: Envelope = Envelope { magic: b"WEIRSNAP", version: 1 };
 
 type Outcome<T> = Result<T, StorageError<u64>>;
 

@@ -28,6 +28,8 @@ pub use stored::{decode, encode};
 
 use super::image::{Change, Image};
 use super::{Identity, MetadataLog};
+use crate::platform::Platform;
+use crate::storage::StorageError;
 use crate::platform::uring::Uring;
 use log_store::LogStore;
 use machine::Machine;
@@ -73,6 +75,11 @@ impl Quorum {
     pub async fn close(&self) {
         self.raft.shutdown().await.ok();
     }
+}
+
+pub async fn verify_files<P: Platform>(data_dir: &Path) -> Result<(), StorageError> {
+ log_file::LogFile::<P>::read(&log_file::log_path(data_dir)).await?;
+ machine::ENVELOPE.load::<P>(&log_file::metadata_dir(data_dir).join("snapshot")).await.map(drop)
 }
 
 impl MetadataLog for Quorum {

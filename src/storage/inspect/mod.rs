@@ -1,0 +1,132 @@
+//! Reads and verifies stored files without a broker. It opens nothing for writing, and goes on after damage.
+
+mod partition;
+mod segment;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::checkpoint::{self, Checkpoint, Mark, journal_dir};
+use super::folder::{self, Folder};
+use super::journal_count::JournalCount;
+use super::{Damage, StorageError, journal, journal_scan};
+use crate::platform::Platform;
+use crate::record::{BatchHeader, Inflater, Record, batches};
+use crate::types::{Offset, Position};
+
+/// What a segment or a partition holds.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Contents {
+    pub first: Offset,
+    /// The offset after the last.
+    pub end: Offset,
+    pub segments: u64,
+    pub batches: u64,
+    pub records: u64,
+    pub bytes: u64,
+    /// Records past `end` that only the journal holds.
+    pub journaled: u64,
+}
+
+pub enum Finding<'a> {
+    Batch(Position, &'a BatchHeader),
+    Record(&'a BatchHeader, &'a Record<'a>),
+    Segment(&'a str, Contents),
+    Partition(&'a str, Contents),
+    /// Something that a broker would not serve, or not start on.
+    Problem(String),
+    /// Something that a crash or a running broker explains.
+    Note(String),
+}
+
+pub struct Inspector<'a> {
+    report: &'a mut dyn FnMut(Finding<'_>),
+    inflater: Inflater,
+    /// By topic id and partition, as are the journal's ends.
+    marks: BTreeMap<(String, i32), Mark>,
+    journal_ends: BTreeMap<(String, i32), Offset>,
+}
+
+fn name_of(path: &Path) -> &str {
+    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+}
+
+/// The index in a partition folder's name.
+fn partition_index(name: &str) -> Option<i32> {
+    name.rsplit_once('-')?.1.parse().ok()
+}
+
+/// Whether a directory with these names is a broker's.
+pub fn is_data_dir(names: &[String]) -> bool {
+    names.iter().any(|name| matches!(name.as_str(), "identity" | "journal" | "meta.properties"))
+}
+
+impl<'a> Inspector<'a> {
+    pub fn new(report: &'a mut dyn FnMut(Finding<'_>)) -> Self {
+        Self { report, inflater: Inflater::default(), marks: BTreeMap::new(), journal_ends: BTreeMap::new() }
+    }
+
+    fn problem(&mut self, problem: impl ToString) {
+        (self.report)(Finding::Problem(problem.to_string()));
+    }
+
+    /// One segment, by the path of its log. A file of any other name is read as batches without indexes.
+    pub async fn segment<P: Platform>(&mut self, path: &Path) {
+        let folder = Folder(path.parent().unwrap_or(path).to_owned());
+        self.read_journal::<P>(folder.0.parent().unwrap_or(path)).await.ok();
+        let mark = self.key_of::<P>(&folder).await.and_then(|key| self.marks.remove(&key));
+        let base = folder::parse_name(name_of(path)).map(|(base, _)| base);
+        self.check_segment::<P>(path, base, mark.as_ref().map(|mark| &mark.layout)).await;
+    }
+
+    pub async fn partition<P: Platform>(&mut self, path: &Path) {
+        self.read_journal::<P>(path.parent().unwrap_or(path)).await.ok();
+        self.check_partition::<P>(&Folder(path.to_owned())).await;
+    }
+
+    /// The journal and every partition. `names` are the directory's.
+    pub async fn data_dir<P: Platform>(&mut self, path: &Path, names: &[String]) {
+        if names.iter().any(|name| name == "identity" || name == "journal")
+            && let Err(error) = self.read_journal::<P>(path).await
+        {
+            self.problem(error);
+        }
+        for name in names.iter().filter(|name| partition_index(name).is_some()) {
+            self.check_partition::<P>(&Folder(path.join(name))).await;
+        }
+        for (topic, index) in std::mem::take(&mut self.marks).into_keys() {
+            (self.report)(Finding::Note(format!(
+                "partition {index} of the topic with id {topic} has no folder, which is right only if it was deleted"
+            )));
+        }
+    }
+
+    async fn key_of<P: Platform>(&self, folder: &Folder) -> Option<(String, i32)> {
+        Some((folder.identity::<P>().await.ok()??, partition_index(name_of(&folder.0))?))
+    }
+
+    /// Takes in the marks, and how far the journal goes for each partition.
+    async fn read_journal<P: Platform>(&mut self, data_dir: &Path) -> Result<(), StorageError> {
+        let (dir, path) = (journal_dir(data_dir), checkpoint::start_path(data_dir));
+        let start = Checkpoint::load::<P>(&path).await?.ok_or_else(|| Damage::whole(&path, "the file is missing"))?;
+        let keyed = |checkpoint: Checkpoint| checkpoint.marks.into_iter().map(|(id, mark)| ((id.topic.to_string(), id.index), mark));
+        let run = start.run;
+        self.marks.extend(keyed(start));
+        let journals = journal::files_by_shard(&dir, &P::list(&dir).await?);
+        let mut released = Vec::new();
+        for &shard in journals.keys() {
+            let own = Checkpoint::of_run::<P>(data_dir, shard, run).await?;
+            released.push(own.released);
+            self.marks.extend(keyed(own));
+        }
+        let read = async |path: &Path, bytes| Ok(P::read(path, Position(0), bytes).await?.into());
+        for ((&shard, files), released) in journals.iter().zip(released) {
+            JournalCount::verified::<P>(data_dir, shard).await?;
+            for (id, runs) in journal_scan::scan::<P>(files, run, released, read).await? {
+                let last = runs.last().and_then(|run| batches(run).last());
+                self.journal_ends.extend(last.map(|batch| ((id.topic.to_string(), id.index), batch.header.next_offset())));
+            }
+        }
+        Ok(())
+    }
+}
