@@ -104,18 +104,18 @@ impl FetchSessions {
         ticket: Ticket,
         topic: &FetchTopic,
         data: &PartitionData,
-        has_records: bool,
+        has_news: bool,
     ) -> bool {
         let Some(session) = self.sessions.get_mut(&ticket.id) else { return true };
         let key = (topic.topic_id, topic.topic.clone(), data.partition_index);
         let Some(entry) = session.partitions.get_mut(&key) else { return true };
         let state = [data.high_watermark, data.last_stable_offset, data.log_start_offset];
         let known = std::mem::replace(&mut entry.told, (data.error_code == 0).then_some(state));
-        if has_records {
+        if has_news {
             session.turns += 1;
             entry.turn = session.turns;
         }
-        !ticket.is_incremental || has_records || data.error_code != 0 || known != Some(state)
+        !ticket.is_incremental || has_news || data.error_code != 0 || known != Some(state)
     }
 
     fn open(

@@ -62,8 +62,7 @@ pub async fn load<P: Platform>(partition: &Partition<P>) -> Result<Groups, LoadE
         if fetched.slices.is_empty() {
             P::sleep(MEMORY_RETRY_DELAY).await;
         }
-        // A batch may span slices.
-        for batch in batches(&fetched.slices.concat()) {
+        for batch in fetched.slices.iter().flat_map(|slice| batches(slice)) {
             replay::<P>(&mut groups, batch).ok_or(LoadError::Unknown(batch.header.first_offset()))?;
             next = batch.header.next_offset();
             P::share_core().await;

@@ -12,7 +12,7 @@ const FIRST_FLEXIBLE: i16 = 12;
 /// Appends the whole frame to `out`.
 ///
 /// `records` holds each partition's slices, in the order that `response` lists partitions. The `records`
-/// fields and the tagged fields of `response` are not sent.
+/// fields of `response` are not sent, nor any tagged field but the diverging epoch.
 pub fn encode_fetch_response(
     correlation_id: i32,
     version: i16,
@@ -46,7 +46,7 @@ pub fn encode_fetch_response(
             head.length(Some(bytes));
             record_bytes += bytes;
             gaps.push(head.bytes.len());
-            head.end_struct();
+            head.end_partition(partition);
         }
         head.end_struct();
     }
@@ -88,7 +88,17 @@ impl Head {
         }
     }
 
-    fn length(&mut self, length: Option<usize>) {
+    fn end_partition(&mut self, partition: &PartitionData) {
+ let diverging = &partition.diverging_epoch;
+ if diverging.epoch < 0 || self.version < FIRST_FLEXIBLE {
+  return self.end_struct();
+ }
+ // One tagged field: its tag, then its size.
+ self.bytes.put_slice(&[1, 0, 13]);
+ diverging.encode(&mut self.bytes, self.version).expect("every flexible version has these fields");
+}
+
+fn length(&mut self, length: Option<usize>) {
         if self.version < FIRST_FLEXIBLE {
             return self.bytes.put_i32(length.map_or(-1, |length| length as i32));
         }
@@ -153,7 +163,10 @@ mod tests {
                 topic
                     .partitions
                     .resize_with(random.usize(..4), || random_partition(&mut random, &mut records));
-                response.responses.push(topic);
+                for partition in topic.partitions.iter_mut().filter(|_| version >= 12 && seed % 2 == 0) {
+(partition.diverging_epoch.epoch, partition.diverging_epoch.end_offset) = (random.i32(0..), random.i64(..));
+}
+response.responses.push(topic);
             }
             let mut gathered = Gathered::default();
             encode_fetch_response(7, version, &response, records, &mut gathered);

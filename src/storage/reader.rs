@@ -90,10 +90,7 @@ impl<P: Platform> Log<P> {
     }
 
     async fn read_cold(self: &Rc<Self>, from: Offset, limits: ReadLimits) -> Result<Fetched, ReadError> {
-        let _turn = self.read_turns.charge(1).await;
-        if self.is_retired() {
-            return Err(ReadError::Gone);
-        }
+        let _files = self.hold_files().await.ok_or(ReadError::Gone)?;
         let mut cursor = match self.take_cursor(from) {
             Some(cursor) => cursor,
             None => self.seek(from).await,

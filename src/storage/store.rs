@@ -154,7 +154,7 @@ impl<P: Platform> Store<P> {
         P::spawn(Priority::Foreground, async move {
             let _turn = store.checkpoint_turn.charge(1).await;
             let installed = if log.is_retired() || !swap.fits(&log.layout()) {
-                swap::discard::<P>(&log.folder, swap.segment.base, swap.segment.generation).await
+                swap::discard(&log, swap.segment.base, swap.segment.generation).await
             } else {
                 log.dirty.set(true);
                 store.checkpoint_with(Some((&log, &swap))).await

@@ -49,7 +49,7 @@ pub async fn start<P: Platform>(call: Call<P>, request: ProduceRequest) -> impl 
     };
     let mut scatter = Scatter::default();
     let mut topics = Vec::with_capacity(request.topic_data.len());
-    for topic in request.topic_data {
+    for topic in request.topic_data.into_iter().filter(|topic| !topic.partition_data.is_empty()) {
         let route = if call.version >= 13 { view.with_id(topic.topic_id) } else { view.named(&topic.name) };
         let mut partitions = Vec::with_capacity(topic.partition_data.len());
         for data in topic.partition_data {

@@ -28,7 +28,8 @@ impl<'a, P: Platform> Draft<'a, P> {
         if log.shared.free_bytes.get() < group.bytes + log.shared.limits.disk_reserve_bytes / 2 {
             return Err(Halt::NoRoom);
         }
-        let (generation, appended_ms) = (group.generation, group.appended_ms);
+        let _files = log.hold_files().await.ok_or(Halt::Unread)?;
+let (generation, appended_ms) = (group.generation, group.appended_ms);
         let segment = Segment { generation, appended_ms, ..Segment::new(group.offsets.start) };
         let path = swap::path(&log.folder, segment.base, generation, LOG);
         P::write(&path, Position(0), Vec::new()).await?;
@@ -57,7 +58,7 @@ impl<'a, P: Platform> Draft<'a, P> {
     }
 
     /// Makes the segment, its indexes and their names durable.
-    pub async fn finish(mut self) -> io::Result<Segment> {
+    pub async fn finish(mut self) -> Result<Segment, Halt> {
         if !self.unwritten.is_empty() {
             self.unwritten.resize(self.unwritten.len().next_multiple_of(BLOCK_BYTES), 0);
             self.write(self.unwritten.len()).await?;
@@ -66,11 +67,13 @@ impl<'a, P: Platform> Draft<'a, P> {
         file.truncate(segment.size).await?;
         file.sync().await?;
         segment.index_time();
+let _files = log.hold_files().await.ok_or(Halt::Unread)?;
         let path = |extension| swap::path(&log.folder, segment.base, segment.generation, extension);
         segment.offsets.store::<P>(&path(OFFSET_INDEX)).await?;
         segment.times.store::<P>(&path(TIME_INDEX)).await?;
         segment.offsets.mark_stored(segment.offsets.pending.len());
         segment.times.mark_stored(segment.times.pending.len());
-        P::sync(&log.folder.0).await.map(|()| segment)
+        P::sync(&log.folder.0).await?;
+Ok(segment)
     }
 }

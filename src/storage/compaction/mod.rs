@@ -17,6 +17,7 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
+use super::layout::Segment;
 use super::{Log, ReadError, ReadLimits, Store};
 use crate::platform::Platform;
 use crate::record::{Inflater, Malformed, Records, batches};
@@ -85,7 +86,7 @@ impl<P: Platform> Compactor<P> {
                 log.size_bytes()
             ),
             Err(Halt::Unread) => {}
-            Err(_) if log.is_retired() => {}
+            
             Err(halt) => tracing::warn!("cannot compact {name}: {halt}"),
         }
     }
@@ -106,7 +107,7 @@ impl<P: Platform> Compactor<P> {
                     swap::Swap { segment, end: group.offsets.end, clean_end: reach.min(group.offsets.end) }
                 }
                 Err(halt) => {
-                    swap::discard::<P>(&log.folder, group.offsets.start, group.generation).await?;
+                    swap::discard(log, group.offsets.start, group.generation).await?;
                     return Err(halt);
                 }
             };
@@ -148,7 +149,7 @@ impl<P: Platform> Compactor<P> {
         group: &Group,
         sieve: &Sieve<'_>,
         mut draft: Draft<'_, P>,
-    ) -> Result<super::layout::Segment, Halt> {
+    ) -> Result<Segment, Halt> {
         let mut left = group.offsets.start.max(log.start())..group.offsets.end;
         if left.is_empty() {
             return Err(Halt::Unread);
@@ -161,7 +162,7 @@ impl<P: Platform> Compactor<P> {
                 }
             }
         }
-        Ok(draft.finish().await?)
+        draft.finish().await
     }
 }
 

@@ -25,9 +25,10 @@ pub fn path(folder: &Folder, base: Offset, generation: u32, extension: &str) -> 
     folder.file(base, &format!("{extension}.{generation}.swap"))
 }
 
-pub async fn discard<P: Platform>(folder: &Folder, base: Offset, generation: u32) -> io::Result<()> {
+pub async fn discard<P: Platform>(log: &Log<P>, base: Offset, generation: u32) -> io::Result<()> {
+let Some(_files) = log.hold_files().await else { return Ok(()) };
     for extension in SEGMENT_FILES {
-        P::remove(&path(folder, base, generation, extension)).await?;
+        P::remove(&path(&log.folder, base, generation, extension)).await?;
     }
     Ok(())
 }
