@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
+use super::values::{time, topic_name};
 use crate::client::parse_address;
 use crate::config::{Endpoint, parse_size};
 use crate::load::{self, Acks, STAMP_BYTES, Settings};
@@ -16,7 +17,6 @@ use crate::record::Codec;
 
 const RECORD_MAX_BYTES: u64 = 32 << 20;
 const RATE_MAX: u64 = 1_000_000_000;
-const TIME_MAX: Duration = Duration::from_secs(30 * 86_400);
 
 const EXAMPLES: &str = "\
 Examples:
@@ -173,28 +173,6 @@ fn rate(text: &str) -> Result<u64, String> {
     rate.ok_or_else(|| {
         format!("expected 1 to {RATE_MAX} records a second; leave --rate out for an unpaced run")
     })
-}
-
-/// A bare number means seconds.
-fn time(least: Duration) -> impl Fn(&str) -> Result<Duration, String> + Clone {
-    move |text| {
-        let time = match text.parse() {
-            Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-            Err(_) => humantime::parse_duration(text).ok(),
-        };
-        let least_text = humantime::format_duration(least);
-        time.filter(|time| (least..=TIME_MAX).contains(time))
-            .ok_or_else(|| format!("expected a time from {least_text} to 30 days, such as 500ms, 30s or 5m"))
-    }
-}
-
-fn topic_name(text: &str) -> Result<String, String> {
-    let is_legal = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
-    if is_legal && (1..=249).contains(&text.len()) && !matches!(text, "." | "..") {
-        Ok(text.to_owned())
-    } else {
-        Err("a topic's name is 1 to 249 ASCII letters, digits, dots, underscores and dashes".to_owned())
-    }
 }
 
 #[cfg(test)]

@@ -1,15 +1,32 @@
 //! The command line: one file for each subcommand.
 
+mod completions;
+mod consume;
+mod group;
+mod lines;
 mod load;
+mod output;
+mod printer;
+mod produce;
+mod remote;
 mod serve;
+mod topic;
+mod values;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+
+const EXAMPLES: &str = "\
+Examples:
+  weirlog serve
+  weirlog topic create cities --partitions 3
+  echo Lisbon | weirlog produce cities
+  weirlog consume cities --from-beginning";
 
 /// A Kafka-compatible log broker that is durable by default.
 #[derive(Parser)]
-#[command(name = "weirlog", version, max_term_width = 100)]
+#[command(name = "weirlog", version, max_term_width = 100, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -18,8 +35,13 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Serve(serve::Args),
+    Topic(topic::Args),
+    Produce(produce::Args),
+    Consume(consume::Args),
+    Group(group::Args),
     /// Measure a broker under load, and verify what it gives back
     Load(load::Args),
+    Completions(completions::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -31,10 +53,31 @@ pub fn main() -> ExitCode {
     }));
     let outcome = match Cli::parse().command {
         Command::Serve(args) => serve::run(args),
+        Command::Topic(args) => topic::run(args),
+        Command::Produce(args) => produce::run(args),
+        Command::Consume(args) => consume::run(args),
+        Command::Group(args) => group::run(args),
         Command::Load(args) => load::run(args),
+        Command::Completions(args) => completions::run(args, Cli::command()),
     };
     outcome.unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
+        format!("error: {error:#}").split('\n').for_each(output::note);
         ExitCode::FAILURE
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_is_well_formed_and_shows_examples() {
+        Cli::command().debug_assert();
+        let mut commands = vec![Cli::command()];
+        while let Some(command) = commands.pop() {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            assert!(help.contains("Examples:"), "{} has no examples", command.get_name());
+            commands.extend(command.get_subcommands().cloned());
+        }
+    }
 }

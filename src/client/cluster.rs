@@ -1,32 +1,27 @@
-//! A cluster reached through any of its brokers: where topics are, where their logs begin and end, and
-//! creating and deleting them.
+//! A cluster reached through any of its brokers: its metadata, a connection to each broker in use, and retries.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::create_topics_request::CreatableTopic;
-use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
-use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use kafka_protocol::messages::{
-    CreateTopicsRequest, DeleteTopicsRequest, ListOffsetsRequest, MetadataRequest, MetadataResponse,
-    TopicName,
-};
+use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
+use kafka_protocol::messages::{MetadataRequest, MetadataResponse};
+use kafka_protocol::protocol::Request;
 
-use super::{Connection, Error, REQUEST_LIMIT, Refusal, Topic};
+use super::topic::topic_name;
+use super::{Connection, Error, Patience, REQUEST_LIMIT, Refusal, Topic};
 use crate::config::Endpoint;
 use crate::platform::Network;
-use crate::protocol::text;
-use crate::types::{NodeId, Offset};
+use crate::types::NodeId;
 
 /// The head start that each bootstrap address has on the next.
 const STAGGER: Duration = Duration::from_millis(50);
-const RETRY_PAUSE: Duration = Duration::from_millis(50);
-/// How long a broker may work on a request. Under our own limit, so that its answer arrives first.
-const BROKER_LIMIT_MS: i32 = REQUEST_LIMIT.as_millis() as i32 - 5000;
+/// A broker answers alike for a topic that it is creating and one that it will not create, so only time tells.
+const CREATION_LIMIT: Duration = Duration::from_secs(3);
+const CREATION_POLL: Duration = Duration::from_millis(50);
 
 /// Reads one address of a bootstrap list. Without a host it means this machine.
 pub fn parse_address(text: &str) -> Result<Endpoint, String> {
@@ -40,34 +35,47 @@ pub fn parse_address(text: &str) -> Result<Endpoint, String> {
     Ok(address)
 }
 
-/// An end of a partition's log. The values are the timestamps that ListOffsets takes for them.
-#[derive(Clone, Copy, Debug)]
-pub enum Edge {
-    Earliest = -2,
-    Latest = -1,
-}
-
+/// Any call may be dropped unfinished: a connection is out of the pool while it is in use.
 pub struct Cluster<P: Network> {
-    connection: Connection<P>,
+    bootstrap: Vec<Endpoint>,
+    /// The broker that answers what any broker can.
+    home: Endpoint,
+    idle: BTreeMap<Endpoint, Connection<P>>,
     brokers: BTreeMap<NodeId, Endpoint>,
+    /// The group whose coordinator was last found, and its address.
+    pub(super) coordinator: Option<(String, Endpoint)>,
+    pub(super) patience: Patience,
 }
 
 impl<P: Network> Cluster<P> {
-    /// Connects to whichever address answers first.
+    /// Connects to whichever address answers first. Each is tried once.
     pub async fn connect(bootstrap: &[Endpoint]) -> Result<Self, Error> {
-        let attempts = (0..).zip(bootstrap).map(async |(turn, address)| {
-            P::sleep(STAGGER * turn).await;
-            Connection::open(address).await
-        });
-        let mut attempts: FuturesUnordered<_> = attempts.collect();
-        let mut errors = Vec::new();
-        while let Some(attempt) = attempts.next().await {
-            match attempt {
-                Ok(connection) => return Ok(Self { connection, brokers: BTreeMap::new() }),
-                Err(error) => errors.push(error),
-            }
+        let connection = first_to_answer::<P>(bootstrap).await?;
+        let home = connection.address().clone();
+        Ok(Self {
+            bootstrap: bootstrap.to_vec(),
+            idle: BTreeMap::from([(home.clone(), connection)]),
+            home,
+            brokers: BTreeMap::new(),
+            coordinator: None,
+            patience: Patience::new(REQUEST_LIMIT, |_| {}),
+        })
+    }
+
+    pub fn with_patience(self, patience: Patience) -> Self {
+        Self { patience, ..self }
+    }
+
+    /// The same cluster, over connections of its own.
+    pub(super) fn fork(&self) -> Self {
+        Self {
+            bootstrap: self.bootstrap.clone(),
+            home: self.home.clone(),
+            idle: BTreeMap::new(),
+            brokers: self.brokers.clone(),
+            coordinator: None,
+            patience: self.patience,
         }
-        Err(if errors.len() == 1 { errors.remove(0) } else { Error::NoBroker(errors) })
     }
 
     /// The brokers that the latest metadata listed.
@@ -75,88 +83,88 @@ impl<P: Network> Cluster<P> {
         &self.brokers
     }
 
-    /// Describes a topic as it is now. Asking never creates it.
+    /// Describes a topic as it is now, in one attempt. Asking never creates it.
     pub async fn topic(&mut self, name: &str) -> Result<Topic, Error> {
-        let wanted = MetadataRequestTopic::default().with_name(Some(topic_name(name)));
-        let response = self.metadata(vec![wanted]).await?;
+        self.describe(name, false).await
+    }
+
+    /// As [`topic`](Self::topic), with retries.
+    pub async fn find_topic(&mut self, name: &str) -> Result<Topic, Error> {
+        self.retry(async |cluster| cluster.topic(name).await).await
+    }
+
+    /// Lets the broker create the topic, if it does that for producers.
+    pub(super) async fn find_or_create_topic(&mut self, name: &str) -> Result<Topic, Error> {
+        let deadline = P::now() + CREATION_LIMIT;
+        loop {
+            match self.retry(async |cluster| cluster.describe(name, true).await).await {
+                Err(Error::NoTopic(_)) if P::now() < deadline => P::sleep(CREATION_POLL).await,
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Every topic, by name.
+    pub async fn topics(&mut self) -> Result<Vec<Topic>, Error> {
+        let response = self.retry(async |cluster| cluster.metadata(None, false).await).await?;
+        let named = response.topics.iter().filter_map(|found| Some((found.name.clone()?, found)));
+        let mut topics: Vec<_> = named.map(|(name, found)| Topic::new(name, found, &self.brokers)).collect();
+        topics.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(topics)
+    }
+
+    /// How many partitions each topic has. Those that do not exist, or are hidden from us, are left out.
+    pub(super) async fn partition_counts(
+        &mut self,
+        names: &BTreeSet<String>,
+    ) -> Result<BTreeMap<String, usize>, Error> {
+        let response = self.metadata(Some(names.iter().map(String::as_str).collect()), false).await?;
+        let found = response.topics.iter().filter(|found| !found.partitions.is_empty());
+        let count =
+            |found: &MetadataResponseTopic| Some((found.name.as_ref()?.to_string(), found.partitions.len()));
+        Ok(found.filter_map(count).collect())
+    }
+
+    /// Brings leaders up to date. Passing trouble leaves them as they were, for the next attempt to meet.
+    pub(super) async fn refresh(&mut self, topic: &mut Topic) -> Result<(), Error> {
+        match self.topic(&topic.name).await {
+            Ok(new) if new.id != topic.id => return Err(Error::Recreated(topic.name.to_string())),
+            Ok(new) => *topic = new,
+            Err(error) if error.is_passing() => {}
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    async fn describe(&mut self, name: &str, may_create: bool) -> Result<Topic, Error> {
+        let response = self.metadata(Some(vec![name]), may_create).await?;
         let missing = || Error::NoTopic(name.to_owned());
         let found = response.topics.first().ok_or_else(missing)?;
         match Refusal::check(found.error_code, None) {
             Ok(()) if found.partitions.is_empty() => Err(missing()),
             Ok(()) => Ok(Topic::new(topic_name(name), found, &self.brokers)),
             Err(refusal) if refusal.code == ResponseError::UnknownTopicOrPartition => Err(missing()),
-            Err(refusal) => Err(refusal.by(self.connection.address(), "describe", name)),
+            Err(refusal) => Err(refusal.by(&self.home, "describe", name)),
         }
-    }
-
-    /// Waits until every partition has a leader that answers for it. Returns the topic and where each log ends.
-    ///
-    /// Metadata names a new leader before that broker has opened the log, so only asking it settles this.
-    pub async fn wait_for_leaders(&mut self, name: &str) -> Result<(Topic, Vec<Offset>), Error> {
-        let deadline = P::now() + REQUEST_LIMIT;
-        loop {
-            match self.topic_and_ends(name).await {
-                Err(error) if error.is_passing() && P::now() < deadline => P::sleep(RETRY_PAUSE).await,
-                outcome => return outcome,
-            }
-        }
-    }
-
-    async fn topic_and_ends(&mut self, name: &str) -> Result<(Topic, Vec<Offset>), Error> {
-        let topic = self.topic(name).await?;
-        let mut ends = vec![None; topic.partitions.len()];
-        for (leader, partitions) in topic.by_leader() {
-            let offsets =
-                Connection::<P>::open(leader).await?.offsets(&topic, &partitions, Edge::Latest).await?;
-            for (partition, offset) in partitions.into_iter().zip(offsets) {
-                ends[partition as usize] = Some(offset);
-            }
-        }
-        let leaderless = |partition| Error::NoLeader { topic: name.to_owned(), partition };
-        let ends = (0..).zip(ends).map(|(partition, end)| end.ok_or_else(|| leaderless(partition)));
-        Ok((topic, ends.collect::<Result<_, _>>()?))
-    }
-
-    pub async fn create_topic(&mut self, name: &str, partitions: i32, replicas: i16) -> Result<(), Error> {
-        let topic = CreatableTopic::default()
-            .with_name(topic_name(name))
-            .with_num_partitions(partitions)
-            .with_replication_factor(replicas);
-        let request =
-            CreateTopicsRequest::default().with_topics(vec![topic]).with_timeout_ms(BROKER_LIMIT_MS);
-        let mut controller = self.controller().await?;
-        let results = controller.call(&request, REQUEST_LIMIT).await?.topics;
-        let outcome = results
-            .iter()
-            .try_for_each(|result| Refusal::check(result.error_code, result.error_message.as_ref()));
-        outcome.map_err(|refusal| refusal.by(controller.address(), "create", name))
-    }
-
-    pub async fn delete_topic(&mut self, name: &str) -> Result<(), Error> {
-        let mut controller = self.controller().await?;
-        let request = DeleteTopicsRequest::default().with_timeout_ms(BROKER_LIMIT_MS);
-        let request = if controller.version::<DeleteTopicsRequest>()? >= 6 {
-            request.with_topics(vec![DeleteTopicState::default().with_name(Some(topic_name(name)))])
-        } else {
-            request.with_topic_names(vec![topic_name(name)])
-        };
-        let results = controller.call(&request, REQUEST_LIMIT).await?.responses;
-        let outcome = results
-            .iter()
-            .try_for_each(|result| Refusal::check(result.error_code, result.error_message.as_ref()));
-        outcome.map_err(|refusal| refusal.by(controller.address(), "delete", name))
     }
 
     /// Brokers that keep their metadata in ZooKeeper do not forward administration to the controller.
-    async fn controller(&mut self) -> Result<Connection<P>, Error> {
-        let id = NodeId(self.metadata(Vec::new()).await?.controller_id.0);
-        Connection::open(self.brokers.get(&id).unwrap_or(self.connection.address())).await
+    pub(super) async fn controller(&mut self) -> Result<Endpoint, Error> {
+        let id = NodeId(self.metadata(Some(Vec::new()), false).await?.controller_id.0);
+        Ok(self.brokers.get(&id).unwrap_or(&self.home).clone())
     }
 
-    async fn metadata(&mut self, topics: Vec<MetadataRequestTopic>) -> Result<MetadataResponse, Error> {
-        let request =
-            MetadataRequest::default().with_topics(Some(topics)).with_allow_auto_topic_creation(false);
-        let response = self.connection.call(&request, REQUEST_LIMIT).await?;
+    pub(super) async fn metadata(
+        &mut self,
+        names: Option<Vec<&str>>,
+        may_create: bool,
+    ) -> Result<MetadataResponse, Error> {
+        let wanted = |name| MetadataRequestTopic::default().with_name(Some(topic_name(name)));
+        let request = MetadataRequest::default()
+            .with_topics(names.map(|names| names.into_iter().map(wanted).collect()))
+            .with_allow_auto_topic_creation(may_create);
+        let home = self.any_broker().await?;
+        let response = self.call(&home, &request).await?;
         let brokers = response.brokers.iter().filter_map(|broker| {
             let address = Endpoint { host: broker.host.to_string(), port: broker.port.try_into().ok()? };
             Some((NodeId(broker.node_id.0), address))
@@ -164,34 +172,87 @@ impl<P: Network> Cluster<P> {
         self.brokers = brokers.collect();
         Ok(response)
     }
-}
 
-impl<P: Network> Connection<P> {
-    /// One edge of each of `partitions`, in their order. This broker must lead them.
-    pub async fn offsets(
-        &mut self,
-        topic: &Topic,
-        partitions: &[i32],
-        edge: Edge,
-    ) -> Result<Vec<Offset>, Error> {
-        let wanted = partitions.iter().map(|&index| {
-            ListOffsetsPartition::default().with_partition_index(index).with_timestamp(edge as i64)
-        });
-        let wanted =
-            ListOffsetsTopic::default().with_name(topic.name.clone()).with_partitions(wanted.collect());
-        let request = ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(vec![wanted]);
-        let response = self.call(&request, REQUEST_LIMIT).await?;
-        let mut offsets = BTreeMap::new();
-        for found in response.topics.iter().flat_map(|topic| &topic.partitions) {
-            Refusal::check(found.error_code, None)
-                .map_err(|refusal| refusal.by(self.address(), "list the offsets of", &topic.name))?;
-            offsets.insert(found.partition_index, Offset(found.offset));
+    /// The broker that answered last time, or else any that is known.
+    pub(super) async fn any_broker(&mut self) -> Result<Endpoint, Error> {
+        if !self.idle.contains_key(&self.home) {
+            let mut known = self.bootstrap.clone();
+            known.extend(self.brokers.values().filter(|broker| !self.bootstrap.contains(broker)).cloned());
+            let connection = first_to_answer(&known).await?;
+            self.home = connection.address().clone();
+            self.put_back(connection);
         }
-        let unanswered = |partition| Error::NoLeader { topic: topic.name.to_string(), partition };
-        partitions.iter().map(|index| offsets.get(index).copied().ok_or_else(|| unanswered(*index))).collect()
+        Ok(self.home.clone())
+    }
+
+    /// Takes the connection to `address` out of the pool, or opens one. The future does not borrow the pool.
+    pub(super) fn take(
+        &mut self,
+        address: &Endpoint,
+    ) -> impl Future<Output = Result<Connection<P>, Error>> + use<P> {
+        let (idle, address) = (self.idle.remove(address), address.clone());
+        async move {
+            match idle {
+                Some(connection) => Ok(connection),
+                None => Connection::open(&address).await,
+            }
+        }
+    }
+
+    pub(super) fn put_back(&mut self, connection: Connection<P>) {
+        self.idle.insert(connection.address().clone(), connection);
+    }
+
+    /// Lends the connection to `address`, and keeps it unless `work` fails.
+    pub(super) async fn using<T>(
+        &mut self,
+        address: &Endpoint,
+        work: impl AsyncFnOnce(&mut Connection<P>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let mut connection = self.take(address).await?;
+        let result = work(&mut connection).await?;
+        self.put_back(connection);
+        Ok(result)
+    }
+
+    pub(super) async fn call<R: Request>(
+        &mut self,
+        address: &Endpoint,
+        request: &R,
+    ) -> Result<R::Response, Error> {
+        self.using(address, async |connection| connection.call(request, REQUEST_LIMIT).await).await
+    }
+
+    /// Repeats `attempt` while its trouble may pass and patience lasts.
+    pub(super) async fn retry<T>(
+        &mut self,
+        mut attempt: impl AsyncFnMut(&mut Self) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let mut patience = self.patience;
+        loop {
+            match attempt(self).await {
+                Ok(result) => return Ok(result),
+                Err(error) => {
+                    self.coordinator = None;
+                    patience.bear::<P>(error).await?;
+                }
+            }
+        }
     }
 }
 
-fn topic_name(name: &str) -> TopicName {
-    TopicName(text(name))
+async fn first_to_answer<P: Network>(addresses: &[Endpoint]) -> Result<Connection<P>, Error> {
+    let attempts = (0..).zip(addresses).map(async |(turn, address)| {
+        P::sleep(STAGGER * turn).await;
+        Connection::open(address).await
+    });
+    let mut attempts: FuturesUnordered<_> = attempts.collect();
+    let mut errors = Vec::new();
+    while let Some(attempt) = attempts.next().await {
+        match attempt {
+            Ok(connection) => return Ok(connection),
+            Err(error) => errors.push(error),
+        }
+    }
+    Err(if errors.len() == 1 { errors.remove(0) } else { Error::NoBroker(errors) })
 }

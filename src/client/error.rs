@@ -1,4 +1,4 @@
-//! What can go wrong between a client and a broker. Each error names the address or the topic.
+//! What can go wrong between a client and a broker. Each error names the address, topic or group.
 
 use std::time::Duration;
 use std::{fmt, io};
@@ -8,6 +8,7 @@ use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::StrBytes;
 
 use crate::config::Endpoint;
+use crate::types::Offset;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -29,12 +30,28 @@ pub enum Error {
     Unencodable { address: Endpoint, api: ApiKey, cause: String },
     #[error("{address} sent a malformed {api:?} response: {cause}")]
     Malformed { address: Endpoint, api: ApiKey, cause: String },
-    #[error("{address} refused to {action} topic {topic}: {refusal}")]
-    Refused { address: Endpoint, action: &'static str, topic: String, refusal: Refusal },
+    #[error("{address} refused to {action} {subject}: {refusal}")]
+    Refused { address: Endpoint, action: &'static str, subject: String, refusal: Refusal },
     #[error("topic {0} does not exist")]
     NoTopic(String),
     #[error("partition {partition} of topic {topic} has no leader")]
     NoLeader { topic: String, partition: i32 },
+    #[error("topic {topic} has no partition {partition}: its last is {}", count - 1)]
+    NoPartition { topic: String, partition: i32, count: usize },
+    #[error("topic {0} was deleted and created again")]
+    Recreated(String),
+    #[error(
+        "partition {partition} of topic {topic} has no offset {offset}: it starts at {start} and ends at {end}"
+    )]
+    NoOffset { topic: String, partition: i32, offset: Offset, start: Offset, end: Offset },
+    #[error("the batch at offset {offset} of partition {partition} of topic {topic} cannot be read: {cause}")]
+    Damaged { topic: String, partition: i32, offset: Offset, cause: String },
+    #[error("group {0} does not exist")]
+    NoGroup(String),
+    #[error("group {0} has active members. Stop them first")]
+    ActiveGroup(String),
+    #[error("the members of group {0} do not all offer the range assignor, which is the one that we have")]
+    NoCommonAssignor(String),
 }
 
 impl Error {
@@ -43,10 +60,20 @@ impl Error {
         if let Self::Refused { refusal, .. } = self { Some(refusal.code) } else { None }
     }
 
-    /// Whether this is usual while a topic is being created or its leaders are moving.
+    /// Whether this is usual while brokers restart, and leaders and coordinators move.
     pub(super) fn is_passing(&self) -> bool {
-        matches!(self, Self::NoTopic(_) | Self::NoLeader { .. })
-            || self.code().is_some_and(|code| code.is_retriable())
+        match self {
+            Self::Refused { refusal, .. } => refusal.code.is_retriable(),
+            // A broker that is stopping accepts a connection and closes it, as a foreign server might.
+            Self::Unreachable { .. } | Self::NoBroker(_) | Self::NotKafka { .. } => true,
+            Self::Broken { .. } | Self::TimedOut { .. } | Self::NoLeader { .. } => true,
+            _ => false,
+        }
+    }
+
+    /// A response that leaves out something that its request named.
+    pub(super) fn omission(address: &Endpoint, api: ApiKey) -> Self {
+        Self::Malformed { address: address.clone(), api, cause: "it leaves out what was asked for".into() }
     }
 }
 
@@ -69,7 +96,15 @@ impl Refusal {
     }
 
     pub fn by(self, address: &Endpoint, action: &'static str, topic: &str) -> Error {
-        Error::Refused { address: address.clone(), action, topic: topic.to_owned(), refusal: self }
+        self.about(address, action, format!("topic {topic}"))
+    }
+
+    pub(super) fn of_group(self, address: &Endpoint, action: &'static str, group: &str) -> Error {
+        self.about(address, action, format!("group {group}"))
+    }
+
+    pub(super) fn about(self, address: &Endpoint, action: &'static str, subject: String) -> Error {
+        Error::Refused { address: address.clone(), action, subject, refusal: self }
     }
 }
 

@@ -1,12 +1,34 @@
-//! A Kafka client for any broker: a [`Connection`] makes typed calls or pipelines them, and a [`Cluster`]
-//! finds and administers topics. Nothing here sends a record twice; retrying is the caller's decision.
+//! A Kafka client for any broker.
+//!
+//! A [`Connection`] makes typed calls or pipelines them, and never sends anything twice. A [`Cluster`] finds
+//! leaders and coordinators, and retries while trouble may pass. The [`Producer`] and the consumer build on it.
 
+mod assignment;
 mod cluster;
 mod connection;
+mod consumer;
 mod error;
+mod fetcher;
+mod group_admin;
+mod group_offsets;
+mod lanes;
+mod member;
+mod offsets;
+mod patience;
+mod producer;
+mod share;
 mod topic;
+mod topic_admin;
 
-pub use cluster::{Cluster, Edge, parse_address};
+pub use cluster::{Cluster, parse_address};
 pub use connection::{Connection, REQUEST_LIMIT, Receiver, Sender, Ticket};
+pub use consumer::{Ending, Message, Reading, Sink, Source, consume};
 pub use error::{Error, Refusal};
+pub use group_admin::GroupMember;
+pub use group_offsets::GroupOffsets;
+pub use lanes::Outgoing;
+pub use offsets::Edge;
+pub use patience::Patience;
+pub use producer::Producer;
 pub use topic::Topic;
+pub use topic_admin::{NewTopic, TopicSetting};

@@ -5,7 +5,7 @@ use kafka_protocol::ResponseError;
 
 use super::workload::Workload;
 use super::{Settings, note};
-use crate::client::{Cluster, Error, Topic};
+use crate::client::{Cluster, Error, NewTopic, Topic};
 use crate::config::Endpoint;
 use crate::platform::uring::Uring;
 use crate::types::Offset;
@@ -28,7 +28,8 @@ impl Plan {
             let partitions = settings.partitions_to_create();
             settings.check_partitions(partitions)?;
             let replicas = settings.replication_factor.unwrap_or(1);
-            match cluster.create_topic(name, partitions as i32, replicas as i16).await {
+            let (partitions, replicas) = (Some(partitions as i32), Some(replicas as i16));
+            match cluster.create_topic(&NewTopic { name, partitions, replicas, settings: &[] }).await {
                 Ok(()) => *created = true,
                 Err(error) if error.code() == Some(ResponseError::TopicAlreadyExists) => {}
                 Err(error) => return Err(error.into()),
