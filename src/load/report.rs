@@ -189,7 +189,12 @@ mod tests {
             recorder.produced.record(&(ms(0)..ms(10_000)), ms(due), ms(answered(due)), 10);
         }
         change(&mut recorder);
-        let topic = Topic { name: Default::default(), id: Default::default(), partitions: Vec::new() };
+        let topic = Topic {
+            name: Default::default(),
+            id: Default::default(),
+            is_internal: false,
+            partitions: Vec::new(),
+        };
         Report::new(&Settings { rate, ..Settings::example() }, &topic, recorder, ms(10_000), true)
     }
 
