@@ -16,6 +16,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
+    /// The shell to complete in
     shell: Shell,
 }
 

@@ -38,6 +38,7 @@ pub struct Args {
 
 #[derive(clap::Args)]
 struct Job {
+    /// The topic's name
     #[arg(value_parser = topic_name)]
     topic: String,
     /// Start at the oldest message, unless the group has an offset [default: at the next to arrive]

@@ -47,6 +47,7 @@ pub struct Args {
 
 #[derive(clap::Args)]
 struct Job {
+    /// The topic's name
     #[arg(value_parser = topic_name)]
     topic: String,
     /// What precedes its first occurrence in a line is the key. A line without it has no key

@@ -39,7 +39,18 @@ fn a_key_ends_at_the_first_separator_and_a_marker_is_null() {
 #[test]
 fn keys_go_where_kafka_puts_them_and_other_lines_spread() {
     // As kafka-console-producer 4.4.0 placed them in a topic of seven partitions.
-    let placed = [PLACED];
+    let placed = [
+        ("", 2),
+        ("a", 5),
+        ("ab", 0),
+        ("abc", 4),
+        ("abcd", 5),
+        ("abcde", 4),
+        ("Lisbon", 3),
+        ("Zürich", 2),
+        ("東京", 2),
+        ("user-1234567", 1),
+    ];
     let broker = broker();
     broker.client().create("t", 7, &[]);
     feed(

@@ -61,6 +61,7 @@ enum Command {
     /// Show a group's members, and its offset and lag in each partition
     #[command(after_help = DESCRIBE)]
     Describe {
+        /// The group's id
         #[arg(value_parser = name)]
         group: String,
     },
@@ -70,6 +71,7 @@ enum Command {
     /// Delete a group that has no members, with its offsets
     #[command(after_help = DELETE)]
     Delete {
+        /// The group's id
         #[arg(value_parser = name)]
         group: String,
     },

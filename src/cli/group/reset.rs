@@ -17,6 +17,7 @@ use crate::types::Offset;
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("scope").required(true), group = ArgGroup::new("target").required(true))]
 pub struct Args {
+    /// The group's id
     #[arg(value_parser = name)]
     group: String,
     /// A topic, or some of its partitions as in cities:0,2. May be repeated

@@ -73,6 +73,7 @@ enum Command {
     /// Delete a topic with all its messages
     #[command(after_help = DELETE)]
     Delete {
+        /// The topic's name
         #[arg(value_parser = topic_name)]
         topic: String,
     },
@@ -80,6 +81,7 @@ enum Command {
 
 #[derive(clap::Args)]
 struct Create {
+    /// The topic's name
     #[arg(value_parser = topic_name)]
     topic: String,
     /// How many partitions [default: the broker's num.partitions]
@@ -99,6 +101,7 @@ struct Create {
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("change").required(true).multiple(true))]
 struct Alter {
+    /// The topic's name
     #[arg(value_parser = topic_name)]
     topic: String,
     /// The new number of partitions. It can only grow, and keys then hash to other partitions
