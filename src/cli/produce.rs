@@ -119,7 +119,7 @@ impl Run {
             let mut next = match or(interruption.as_mut().map(Err), input.next().map(Ok)).await {
                 Ok(None) => return Ok(status),
                 Ok(next) => next,
-                // What has been read is still sent.
+                // What is queued is still sent.
                 Err(signalled) => {
                     status = Some(signalled);
                     input.close();

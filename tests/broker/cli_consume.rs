@@ -156,3 +156,32 @@ fn a_signal_before_the_count_is_reached_shows_in_the_exit_status() {
     consumer.wait_for_lines(1);
     assert_eq!(consumer.interrupt(), Some(130));
 }
+
+#[test]
+fn it_crosses_the_gaps_of_a_compacted_log_and_reaches_an_end_that_holds_no_record() {
+    let broker = Broker::with(&["log.cleaner.backoff.ms=20", "group.initial.rebalance.delay.ms=0"]);
+    let settings =
+        [("cleanup.policy", "compact"), ("max.compaction.lag.ms", "200"), ("delete.retention.ms", "1")];
+    broker.client().create("t", 1, &settings);
+    for lines in ["a:1\nb:1\nc:1\n", "a:2\n", "a:3\n", "c:NULL\n"] {
+        feed(&broker, "produce t -k : --null-marker NULL --compression lz4", lines);
+    }
+    let from = |offset| ok(&broker, &format!("consume t -p 0 -o {offset} -e --print offset,key"));
+    eventually("only the latest values are left", || {
+        (from(0) == "offset:1\tb\t1\noffset:4\ta\t3\n").then_some(())
+    });
+    assert_eq!([from(2), from(5)], ["offset:4\ta\t3\n", ""]);
+    assert_eq!(ok(&broker, "consume t -g g --from-beginning -e"), "1\n3\n");
+    assert_eq!(ok_json(&broker, "group describe g")["lag"], 0);
+}
+
+#[test]
+fn an_idle_member_leaves_its_group_when_its_reader_has_gone() {
+    let broker = broker();
+    broker.client().create("t", 1, &[]);
+    let mut consumer = Running::unheard(&broker.address, "consume t -g g");
+    wait_for_shares(&broker, &[1]);
+    drop(consumer.child.stdout.take());
+    assert_eq!(consumer.status(), Some(0));
+    assert_eq!(ok_json(&broker, "group describe g")["state"], "Empty");
+}
