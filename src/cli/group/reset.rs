@@ -174,6 +174,8 @@ fn timestamp(text: &str) -> Result<i64, &'static str> {
         Some(age) => humantime::parse_duration(age)
             .ok()
             .and_then(|age| since_1970(SystemTime::now().checked_sub(age)?)),
+        // The parser would silently drop a zone that follows a fraction of a second.
+        None if text.trim_end_matches("+00:00").contains('+') => None,
         None => text.parse().ok().or_else(|| {
             let time = humantime::parse_rfc3339_weak(text)
                 .or_else(|_| humantime::parse_rfc3339(&format!("{text}T00:00:00Z")));
@@ -193,8 +195,14 @@ mod tests {
             assert_eq!(timestamp(text), Ok(86_400_000), "{text}");
         }
         assert!(timestamp("2h ago").unwrap() < timestamp("1h ago").unwrap());
-        for text in ["-2", "2h", "1000years ago", "1970-01-02T00:00:00+02:00", "1970-01-02T00:00:00.5+02:00"]
-        {
+        for text in [
+            "-2",
+            "2h",
+            "1000years ago",
+            "1970-01-02T00:00:00+02:00",
+            "1970-01-02T00:00:00.5+02:00",
+            "1970-01-02T00:00:00.5-02:00",
+        ] {
             assert!(timestamp(text).is_err(), "{text}");
         }
     }
