@@ -103,3 +103,23 @@ fn a_stalled_stderr_holds_up_neither_requests_nor_the_stop() {
     assert_eq!(broker.exit_code(), Some(0));
     assert!(!lines.any(|line| line.unwrap().ends_with("stopped")), "the pipe never filled");
 }
+
+#[test]
+fn lines_dropped_during_a_stall_are_owned_up_to() {
+    let dir = scratch();
+    let mut broker = Served::start(dir.path(), &[]);
+    let mut lines = BufReader::new(broker.0.stderr.take().unwrap()).lines().map(Result::unwrap);
+    let mut client = lines.find_map(|line| client_for(&line)).unwrap();
+    let topics: Vec<_> = (0..50).map(|number| number.to_string()).collect();
+    client.call(12, &metadata_request(&topics.iter().map(String::as_str).collect::<Vec<_>>()));
+    // None of these has an effect, so each costs a line: 20,000 in all, with the line for each change.
+    let keys = ["flush.ms", "flush.messages", "segment.jitter.ms", "local.retention.ms"];
+    for value in (1..=80).map(|number| number.to_string()) {
+        let changes = keys.map(|key| (key, SET, Some(&*value)));
+        let resources = topics.iter().map(|topic| edits((2, topic), &changes));
+        client.call(1, &IncrementalAlterConfigsRequest::default().with_resources(resources.collect()));
+    }
+    let reader = std::thread::spawn(move || lines.any(|line| line.contains("lines are missing")));
+    eventually("the log tells of the gap", || reader.is_finished().then_some(()));
+    assert!(reader.join().unwrap());
+}

@@ -137,6 +137,24 @@ fn deletion_recreation_and_growth_outlive_a_kill() {
 }
 
 #[test]
+fn a_deletion_cut_short_by_a_kill_is_finished_at_the_next_start() {
+    const PARTITIONS: i32 = 100;
+    let mut broker = Broker::start();
+    let mut client = broker.client();
+    client.create("t", PARTITIONS, &[]);
+    client.call(9, &produce_request("t", (0..PARTITIONS).map(|index| (index, batch(&[b"old"]))).collect()));
+    client.send(5, &DeleteTopicsRequest::default().with_topic_names(vec![text("t").into()]));
+    eventually("the first folder has gone", || (!broker.path("t-0").exists()).then(|| broker.process.kill()))
+        .unwrap();
+    broker.process.wait().unwrap();
+    broker.restart();
+    assert!((0..PARTITIONS).all(|index| !broker.path(&format!("t-{index}")).exists()));
+    let mut client = broker.client();
+    client.create("t", PARTITIONS, &[]);
+    assert!((0..PARTITIONS).all(|index| client.offset("t", index, -1) == (0, 0)));
+}
+
+#[test]
 fn a_topic_recreated_under_load_holds_nothing_of_its_forerunners() {
     let mut broker = Broker::start();
     let mut client = broker.client();
