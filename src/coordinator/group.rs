@@ -15,6 +15,8 @@ use super::records::{self, Membership};
 use super::{Caller, Description, Step};
 
 const GROUP_OVERHEAD_BYTES: usize = 1024;
+/// A group that names more topics than this is taken to read them all.
+const SUBSCRIPTIONS_MAX: usize = 100_000;
 /// The most that one group's members may take, with their metadata and assignments. They are one record.
 pub const MEMBERS_MAX_BYTES: usize = 16 << 20;
 
@@ -153,7 +155,12 @@ impl Group {
         }
         let mut topics = BTreeSet::new();
         for member in self.members.values() {
-            topics.extend(records::subscribed_topics(member.profile.metadata(self.protocol.as_ref()?)?)?);
+            let metadata = member.profile.metadata(self.protocol.as_ref()?)?;
+            for topic in records::subscribed_topics(metadata)? {
+                if topics.insert(topic?) && topics.len() > SUBSCRIPTIONS_MAX {
+                    return None;
+                }
+            }
         }
         Some(topics)
     }

@@ -12,7 +12,7 @@ use super::member::answer;
 use super::records::Entry;
 use super::step::Usage;
 use super::{
-    Assigned, Caller, Commit, Committed, Description, Join, Joined, Listed, Step, Sync, TopicPartition,
+    Assigned, Caller, Commit, Description, Join, Joined, Listed, Offsets, Step, Sync, TopicPartition,
 };
 use crate::types::TopicId;
 
@@ -79,13 +79,9 @@ impl Groups {
         outcome.ok_or(GroupIdNotFound)?
     }
 
-    pub fn offset(&self, id: &str, partition: &TopicPartition) -> Option<&Committed> {
-        self.get(id)?.offsets.get(partition)
-    }
-
-    /// In order of topic and partition.
-    pub fn offsets(&self, id: &str) -> impl Iterator<Item = (&TopicPartition, &Committed)> {
-        self.get(id).into_iter().flat_map(|group| group.offsets.iter())
+    pub fn offsets(&self, id: &str) -> &Offsets {
+        static NONE: Offsets = Offsets::NONE;
+        self.get(id).map_or(&NONE, |group| &group.offsets)
     }
 
     pub fn delete_offsets(

@@ -13,6 +13,8 @@ use super::{Caller, Join, Joined, Step};
 /// How long a newcomer may wait for its first generation. It sends no heartbeats, so it may be long gone.
 const NEWCOMER_PATIENCE: Duration = Duration::from_secs(300);
 const PROTOCOLS_MAX: usize = 64;
+/// Every member's answer repeats it.
+const PROTOCOL_TYPE_MAX_BYTES: usize = 255;
 /// How much of a client's name goes into its member id, which must fit a protocol string.
 const ID_PREFIX_MAX_BYTES: usize = 1024;
 
@@ -67,7 +69,7 @@ impl Group {
             return Err(GroupMaxSizeReached);
         }
         let same_type = match self.phase {
-            Phase::Empty => !join.protocol_type.is_empty(),
+            Phase::Empty => (1..=PROTOCOL_TYPE_MAX_BYTES).contains(&join.protocol_type.len()),
             _ => join.protocol_type == self.protocol_type,
         };
         if !same_type

@@ -10,7 +10,7 @@ use super::records::Entry;
 use crate::partition::Partition;
 use crate::platform::Platform;
 use crate::record::{Batch, BatchBuilder, Codec, Records, ValidBatch, batches};
-use crate::types::Offset;
+use crate::types::{LeaderEpoch, Offset};
 
 const READ_BYTES: usize = 1 << 20;
 const MEMORY_RETRY_DELAY: Duration = Duration::from_millis(10);
@@ -56,8 +56,15 @@ pub async fn load<P: Platform>(partition: &Partition<P>) -> Result<Groups, LoadE
     let mut groups = Groups::default();
     let marks = partition.watermarks();
     let mut next = marks.start;
+    // A damaged log may look empty, and consumers that were told so would start over.
+    partition.admit(LeaderEpoch(-1)).map_err(|error| LoadError::Unreadable(next, error))?;
     while next < marks.high {
         let read = partition.read(next, READ_BYTES, true).await;
+        if next < partition.watermarks().start {
+            // An operator has put retention on the topic, and it has overtaken us.
+            next = partition.watermarks().start;
+            continue;
+        }
         let (_, fetched) = read.map_err(|error| LoadError::Unreadable(next, error))?;
         if fetched.slices.is_empty() {
             P::sleep(MEMORY_RETRY_DELAY).await;

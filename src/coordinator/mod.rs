@@ -19,7 +19,7 @@ mod tests;
 
 pub use groups::Groups;
 pub use messages::{Assigned, Caller, Commit, Description, Join, Joined, Listed, Protocol, Sync};
-pub use offsets::{Committed, TopicPartition};
+pub use offsets::{Committed, Offsets, TopicPartition};
 pub use records::partition_for;
 pub use runtime::Coordinators;
 pub use step::Step;

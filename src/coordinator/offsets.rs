@@ -36,10 +36,13 @@ pub struct Offsets {
 }
 
 impl Offsets {
+    pub const NONE: Self = Self { by_partition: BTreeMap::new(), bytes: 0 };
+
     pub fn get(&self, partition: &TopicPartition) -> Option<&Committed> {
         self.by_partition.get(partition)
     }
 
+    /// In order of topic and partition.
     pub fn iter(&self) -> impl Iterator<Item = (&TopicPartition, &Committed)> {
         self.by_partition.iter()
     }

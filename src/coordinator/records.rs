@@ -79,9 +79,9 @@ impl Entry {
 }
 
 /// The topics in a consumer's metadata. Every version of it starts with them.
-pub fn subscribed_topics(metadata: &[u8]) -> Option<Vec<String>> {
+pub fn subscribed_topics(metadata: &[u8]) -> Option<impl Iterator<Item = Option<String>>> {
     let mut reader = Reader(metadata.get(2..)?);
-    (0..reader.count()?).map(|_| reader.text()).collect()
+    Some((0..reader.count()?).map(move |_| reader.text()))
 }
 
 fn encode_membership(group: &Membership) -> Vec<u8> {

@@ -100,6 +100,8 @@ fn bad_requests_get_kafkas_errors_and_leave_no_group() {
         (join_request("g", "").with_session_timeout_ms(1_800_001), 26),
         (join_request("g", "stranger"), 25),
         (join_request("g", "").with_protocols(vec![]), 23),
+        (join_request("g", "").with_protocols(vec![Default::default(); 65]), 23),
+        (join_request("g", "").with_protocol_type(text(&"x".repeat(256))), 23),
         (join_request("g", "").with_protocol_type(text("")), 23),
     ];
     for (request, expected) in joins {

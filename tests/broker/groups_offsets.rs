@@ -150,3 +150,48 @@ fn groups_load_from_a_compacted_log() {
     assert_eq!(committed(&mut client, "g"), [4, 1, -1]);
     assert_eq!(client.call(3, &sync_request("live", &joined, &[])).assignment, "all");
 }
+
+fn create_again(client: &mut Client) {
+    let request = DeleteTopicsRequest::default().with_topic_names(vec![text("t").into()]);
+    assert_eq!(client.call(5, &request).responses[0].error_code, 0);
+    client.create("t", 3, &[]);
+}
+
+#[test]
+fn a_topic_that_is_created_again_has_no_offsets() {
+    let (mut broker, mut client) = start(&[]);
+    for group in ["a", "b"] {
+        assert_eq!(commit(&mut client, 9, &commit_request(group, "t", &[(0, 1), (1, 1)])), [0, 0]);
+    }
+    create_again(&mut client);
+    commit(&mut client, 9, &commit_request("a", "t", &[(1, 2)]));
+    let both = |client: &mut Client| ["a", "b"].map(|group| committed(client, group));
+    assert_eq!(both(&mut client), [[-1, 2, -1], [-1; 3]]);
+    broker.kill_and_restart(2);
+    assert_eq!(both(&mut broker.client()), [[-1, 2, -1], [-1; 3]]);
+}
+
+#[test]
+fn a_damaged_partition_answers_no_offsets_and_once_restored_drops_those_of_topics_deleted_meanwhile() {
+    let (mut broker, mut client) = start(&["offsets.topic.num.partitions=1"]);
+    client.create("u", 1, &[]);
+    for topic in ["t", "u"] {
+        assert_eq!(commit(&mut client, 9, &commit_request("g", topic, &[(0, 1)])), [0]);
+    }
+    assert!(broker.end("TERM").success());
+    let segment = broker.path("__consumer_offsets-0/00000000000000000000.log");
+    let saved = std::fs::read(&segment).unwrap();
+    std::fs::remove_file(&segment).unwrap();
+    broker.restart();
+    broker.wait_for_log("the groups of __consumer_offsets-0 are unavailable");
+    let mut client = broker.client();
+    assert_eq!(client.call(7, &fetch_request("g")).error_code, 15);
+    create_again(&mut client);
+
+    assert!(broker.end("TERM").success());
+    std::fs::write(&segment, saved).unwrap();
+    broker.restart();
+    let mut client = broker.client();
+    assert_eq!(committed(&mut client, "g"), [-1; 3]);
+    assert_eq!(client.call(7, &fetch_request("g").with_topics(None)).topics[0].name.0, *"u");
+}

@@ -23,7 +23,7 @@ impl Bench {
 
     /// The topics that have an offset.
     fn topics(&self) -> Vec<&str> {
-        self.groups.offsets(GROUP).map(|((topic, _), _)| &**topic).collect()
+        self.groups.offsets(GROUP).iter().map(|((topic, _), _)| &**topic).collect()
     }
 
     fn shorten_retention(&mut self) {

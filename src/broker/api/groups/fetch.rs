@@ -1,6 +1,6 @@
 //! OffsetFetch. What a request names twice is answered once, so that it cannot multiply stored metadata.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use kafka_protocol::messages::offset_fetch_response::{
@@ -10,7 +10,7 @@ use kafka_protocol::messages::offset_fetch_response::{
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse, TopicName};
 
 use super::{Call, Outcome, code, route};
-use crate::coordinator::{Committed, Groups};
+use crate::coordinator::{Committed, Offsets};
 use crate::platform::Platform;
 use crate::protocol::text;
 
@@ -53,7 +53,7 @@ async fn of_one_group<P: Platform>(call: &Call<P>, request: OffsetFetchRequest) 
     let found = match found {
         Ok(found) => found,
         // Version 1 has no error for the whole group. Without one, a consumer would believe that it has no offsets.
-        Err(_) if call.version < 2 => look_up(&Groups::default(), "", asked),
+        Err(_) if call.version < 2 => look_up(&Offsets::NONE, asked),
         Err(_) => return OffsetFetchResponse::default().with_error_code(error_code),
     };
     let topics = found.into_iter().map(|(name, partitions)| {
@@ -73,10 +73,11 @@ async fn of_one_group<P: Platform>(call: &Call<P>, request: OffsetFetchRequest) 
 }
 
 fn distinct(topics: impl Iterator<Item = (TopicName, Vec<i32>)>) -> Topics<i32> {
-    let mut seen = BTreeSet::new();
+    let mut seen = BTreeMap::<_, BTreeSet<_>>::new();
     let once = topics.map(|(name, mut indexes)| {
         let name: Arc<str> = name.as_str().into();
-        indexes.retain(|index| seen.insert((name.clone(), *index)));
+        let seen = seen.entry(name.clone()).or_default();
+        indexes.retain(|index| seen.insert(*index));
         (name, indexes)
     });
     once.collect()
@@ -88,13 +89,13 @@ async fn fetch<P: Platform>(
     group_id: &str,
     asked: Option<Topics<i32>>,
 ) -> Outcome<Topics<(i32, Committed)>> {
-    route::ask(&call.shard, group_id, |_, groups, id, _| Ok(look_up(groups, id, asked))).await
+    route::ask(&call.shard, group_id, |_, groups, id, _| Ok(look_up(groups.offsets(id), asked))).await
 }
 
-fn look_up(groups: &Groups, id: &str, asked: Option<Topics<i32>>) -> Topics<(i32, Committed)> {
+fn look_up(offsets: &Offsets, asked: Option<Topics<i32>>) -> Topics<(i32, Committed)> {
     let Some(asked) = asked else {
         let mut topics: Topics<_> = Vec::new();
-        for ((topic, index), committed) in groups.offsets(id) {
+        for ((topic, index), committed) in offsets.iter() {
             match topics.last_mut().filter(|(last, _)| last == topic) {
                 Some((_, partitions)) => partitions.push((*index, committed.clone())),
                 None => topics.push((topic.clone(), vec![(*index, committed.clone())])),
@@ -104,7 +105,7 @@ fn look_up(groups: &Groups, id: &str, asked: Option<Topics<i32>>) -> Topics<(i32
     };
     let absent = Committed { offset: -1, leader_epoch: -1, ..Committed::default() };
     let topics = asked.into_iter().map(|(topic, indexes)| {
-        let find = |index| (index, groups.offset(id, &(topic.clone(), index)).unwrap_or(&absent).clone());
+        let find = |index| (index, offsets.get(&(topic.clone(), index)).unwrap_or(&absent).clone());
         (topic.clone(), indexes.into_iter().map(find).collect())
     });
     topics.collect()
