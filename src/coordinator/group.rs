@@ -202,7 +202,7 @@ impl Group {
             client_id: profile.client_id.clone(),
             client_host: profile.client_host.clone(),
             metadata: protocol.and_then(|name| profile.metadata(name)).cloned().unwrap_or_default(),
-            assignment: protocol.map(|_| profile.assignment.clone()).unwrap_or_default(),
+            assignment: profile.assignment.clone(),
         });
         Description {
             state: self.state(),

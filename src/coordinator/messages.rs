@@ -98,7 +98,7 @@ pub struct Listed {
 pub struct Description {
     pub state: &'static str,
     pub protocol_type: String,
-    /// Like the members' metadata and assignments, it is empty unless the group is stable.
+    /// Like the members' metadata, it is empty unless the group is stable.
     pub protocol: String,
     pub members: Vec<DescribedMember>,
 }

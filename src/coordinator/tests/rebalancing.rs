@@ -35,6 +35,8 @@ fn a_follower_starts_a_rebalance_only_with_new_metadata_as_a_cooperative_one_has
     let mut waiting = bench.join(revoked);
     assert!(waits(&mut waiting));
     assert_eq!(bench.heartbeat(&leader), Err(RebalanceInProgress));
+    let described = &bench.groups.describe(GROUP).unwrap().members[0];
+    assert_eq!((described.metadata.len(), &described.assignment[..]), (0, leader.member_id.as_bytes()));
     let leader = answered(bench.join(dynamic(&leader.member_id)));
     assert_eq!((leader.generation, &leader.members[1].1[..]), (2, &b"fewer partitions"[..]));
 }
