@@ -21,12 +21,12 @@ pub async fn raise<P: Platform>(data_dir: &Path, image: &Image) -> io::Result<()
 }
 
 pub async fn load<P: Platform>(data_dir: &Path) -> anyhow::Result<u64> {
- let payload = ENVELOPE.load::<P>(&data_dir.join(NAME)).await?;
- Ok(payload.map_or(Ok(0), |mut payload| payload.try_get_u64())?)
+    let payload = ENVELOPE.load::<P>(&data_dir.join(NAME)).await?;
+    Ok(payload.map_or(Ok(0), |mut payload| payload.try_get_u64())?)
 }
 
 pub async fn check<P: Platform>(data_dir: &Path, image: &Image) -> anyhow::Result<()> {
-let (floor, path) = (load::<P>(data_dir).await?, data_dir.join(NAME));
+    let (floor, path) = (load::<P>(data_dir).await?, data_dir.join(NAME));
     ensure!(
         image.version >= floor,
         "{} ends at entry {}, and there are partitions from entry {floor}: restore the newer metadata, or \

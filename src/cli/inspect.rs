@@ -75,13 +75,16 @@ async fn inspect(Args { path, records, json }: Args) -> Result<ExitCode> {
         }
     };
     ensure!(!records || level != Level::Partitions, "--records needs a partition's folder or a segment");
-    if level == Level::Batches && path.extension().is_some_and(|kind| kind == "index" || kind == "timeindex") {
+    if level == Level::Batches && path.extension().is_some_and(|kind| kind == "index" || kind == "timeindex")
+    {
         path.set_extension("log");
     }
 
     let mut printer = Printer::new(if records { Level::Records } else { level }, json);
     if path.join("identity").exists() {
-        verify_metadata(&path).await.unwrap_or_else(|error| printer.show(Finding::Problem(format!("{error:#}"))));
+        verify_metadata(&path)
+            .await
+            .unwrap_or_else(|error| printer.show(Finding::Problem(format!("{error:#}"))));
     }
     let mut show = |finding: Finding<'_>| printer.show(finding);
     let mut inspector = Inspector::new(&mut show);
@@ -103,9 +106,19 @@ impl Printer {
         let name = if level == Level::Partitions { "PARTITION" } else { "SEGMENT" };
         let headings = [name, "START", "END", "BATCHES", "RECORDS", "BYTES", "SEGMENTS", "JOURNALED"];
         let table = Table::new(&headings[..if level == Level::Partitions { 8 } else { 6 }]);
-        let mut printer = Self { level, json, out: BufWriter::new(io::stdout()), table, total: Contents::default(), problems: 0 };
+        let mut printer = Self {
+            level,
+            json,
+            out: BufWriter::new(io::stdout()),
+            table,
+            total: Contents::default(),
+            problems: 0,
+        };
         if level == Level::Batches && !json {
-            printer.line(&batch_line(["POSITION", "FIRST", "LAST", "RECORDS", "BYTES", "CODEC", "EPOCH", "PRODUCER", "MAX-TIME"].map(String::from)));
+            printer.line(&batch_line(
+                ["POSITION", "FIRST", "LAST", "RECORDS", "BYTES", "CODEC", "EPOCH", "PRODUCER", "MAX-TIME"]
+                    .map(String::from),
+            ));
         }
         printer
     }
@@ -139,29 +152,38 @@ impl Printer {
     fn record(&mut self, header: &BatchHeader, record: &Record<'_>) {
         let (offset, timestamp) = (record.offset(header).0, record.timestamp(header));
         if self.json {
-            let headers = record.headers().map(|(key, value)| json!({"key": JsonBytes(key), "value": value.map(JsonBytes)}));
-            let (key, value, headers) = (record.key.map(JsonBytes), record.value.map(JsonBytes), headers.collect::<Vec<_>>());
+            let headers = record
+                .headers()
+                .map(|(key, value)| json!({"key": JsonBytes(key), "value": value.map(JsonBytes)}));
+            let (key, value, headers) =
+                (record.key.map(JsonBytes), record.value.map(JsonBytes), headers.collect::<Vec<_>>());
             return self.object(&json!({
                 "type": "record", "offset": offset, "timestamp": timestamp, "key": key, "value": value, "headers": headers,
             }));
         }
         let text = |bytes: Option<&[u8]>| bytes.map_or_else(|| "null".to_owned(), printable_bytes);
-        let headers: Vec<_> = record.headers().map(|(key, value)| format!("{}={}", text(Some(key)), text(value))).collect();
-        let (time, headers, key, value) = (utc(timestamp), headers.join(","), text(record.key), text(record.value));
+        let headers: Vec<_> =
+            record.headers().map(|(key, value)| format!("{}={}", text(Some(key)), text(value))).collect();
+        let (time, headers, key, value) =
+            (utc(timestamp), headers.join(","), text(record.key), text(record.value));
         self.line(&format!("{time}\toffset:{offset}\theaders:{headers}\t{key}\t{value}"));
     }
 
     fn batch(&mut self, at: Position, header: &BatchHeader) {
-        let codec = header.codec().map_or_else(|| "unknown".to_owned(), |codec| format!("{codec:?}").to_lowercase());
-        let (first, last, records) = (header.first_offset().0, header.last_offset().0, header.record_count.get());
-        let (bytes, epoch, producer, time) = (header.size(), header.epoch().0, header.producer_id.get(), header.max_timestamp.get());
+        let codec =
+            header.codec().map_or_else(|| "unknown".to_owned(), |codec| format!("{codec:?}").to_lowercase());
+        let (first, last, records) =
+            (header.first_offset().0, header.last_offset().0, header.record_count.get());
+        let (bytes, epoch, producer, time) =
+            (header.size(), header.epoch().0, header.producer_id.get(), header.max_timestamp.get());
         if self.json {
             return self.object(&json!({
                 "type": "batch", "position": at.0, "first_offset": first, "last_offset": last, "records": records,
                 "bytes": bytes, "codec": codec, "leader_epoch": epoch, "producer_id": producer, "max_timestamp": time,
             }));
         }
-        let cells: [&dyn ToString; 9] = [&at, &first, &last, &records, &bytes, &codec, &epoch, &producer, &utc(time)];
+        let cells: [&dyn ToString; 9] =
+            [&at, &first, &last, &records, &bytes, &codec, &epoch, &producer, &utc(time)];
         self.line(&batch_line(cells.map(ToString::to_string)));
     }
 
@@ -173,7 +195,8 @@ impl Printer {
                 "batches": batches, "records": records, "bytes": bytes, "journaled_records": journaled,
             }));
         }
-        let cells: [&dyn std::fmt::Display; 8] = [&name, &first, &end, &batches, &records, &bytes, &segments, &journaled];
+        let cells: [&dyn std::fmt::Display; 8] =
+            [&name, &first, &end, &batches, &records, &bytes, &segments, &journaled];
         self.table.row(&cells[..if self.level == Level::Partitions { 8 } else { 6 }]);
     }
 
@@ -197,9 +220,18 @@ impl Printer {
         }
         self.write(Write::flush);
         if !self.json {
-            let more = if journaled > 0 { format!(", and {journaled} more only in the journal") } else { String::new() };
-            let verdict = if self.problems == 0 { "no damage".to_owned() } else { counted(self.problems, "problem") };
-            note(&format!("{} in {}{more}: {verdict}", counted(records as usize, "record"), counted(segments as usize, "segment")));
+            let more = if journaled > 0 {
+                format!(", and {journaled} more only in the journal")
+            } else {
+                String::new()
+            };
+            let verdict =
+                if self.problems == 0 { "no damage".to_owned() } else { counted(self.problems, "problem") };
+            note(&format!(
+                "{} in {}{more}: {verdict}",
+                counted(records as usize, "record"),
+                counted(segments as usize, "segment")
+            ));
         }
         ExitCode::from(u8::from(self.problems > 0))
     }
@@ -216,7 +248,9 @@ impl Printer {
     fn write(&mut self, write: impl FnOnce(&mut BufWriter<Stdout>) -> io::Result<()>) {
         match write(&mut self.out) {
             Ok(()) => {}
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit((self.problems > 0).into()),
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                std::process::exit((self.problems > 0).into())
+            }
             Err(error) => {
                 note(&format!("error: cannot write to stdout: {error}"));
                 std::process::exit(1);
@@ -226,5 +260,7 @@ impl Printer {
 }
 
 fn batch_line([position, first, last, records, bytes, codec, epoch, producer, time]: [String; 9]) -> String {
-    format!("{position:<10}  {first:<12}  {last:<12}  {records:<7}  {bytes:<8}  {codec:<6}  {epoch:<5}  {producer:<8}  {time}")
+    format!(
+        "{position:<10}  {first:<12}  {last:<12}  {records:<7}  {bytes:<8}  {codec:<6}  {epoch:<5}  {producer:<8}  {time}"
+    )
 }

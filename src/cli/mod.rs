@@ -3,6 +3,7 @@
 mod completions;
 mod consume;
 mod group;
+mod inspect;
 mod lines;
 mod load;
 mod output;
@@ -39,6 +40,7 @@ enum Command {
     Produce(produce::Args),
     Consume(consume::Args),
     Group(group::Args),
+    Inspect(inspect::Args),
     /// Measure a broker under load, and verify what it gives back
     Load(load::Args),
     Completions(completions::Args),
@@ -57,6 +59,7 @@ pub fn main() -> ExitCode {
         Command::Produce(args) => produce::run(args),
         Command::Consume(args) => consume::run(args),
         Command::Group(args) => group::run(args),
+        Command::Inspect(args) => inspect::run(args),
         Command::Load(args) => load::run(args),
         Command::Completions(args) => completions::run(args, Cli::command()),
     };

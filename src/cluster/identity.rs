@@ -25,8 +25,8 @@ pub struct Identity {
 
 /// Checks the identity, the metadata log and its snapshot against their checksums. It writes nothing.
 pub async fn verify_files<P: Platform>(data_dir: &Path) -> Result<(), StorageError> {
- ENVELOPE.load::<P>(&data_dir.join("identity")).await?;
- quorum::verify_files::<P>(data_dir).await
+    ENVELOPE.load::<P>(&data_dir.join("identity")).await?;
+    quorum::verify_files::<P>(data_dir).await
 }
 
 impl Identity {

@@ -153,17 +153,21 @@ impl<P: Platform> Partition<P> {
     }
 
     /// For a reader at `next` whose last record is of `last_epoch`: the epoch and the offset at which its log
-/// parts from ours, if it does. A negative epoch is no claim.
-pub fn divergence(&self, last_epoch: LeaderEpoch, next: Offset) -> Result<Option<(LeaderEpoch, Offset)>, ResponseError> {
- if last_epoch.0 < 0 {
-  return Ok(None);
- }
- let ours = self.end_of_epoch(last_epoch).filter(|_| next >= self.log.start());
- let (epoch, end) = ours.ok_or(ResponseError::OffsetOutOfRange)?;
- Ok((epoch < last_epoch || end < next).then_some((epoch, end)))
-}
+    /// parts from ours, if it does. A negative epoch is no claim.
+    pub fn divergence(
+        &self,
+        last_epoch: LeaderEpoch,
+        next: Offset,
+    ) -> Result<Option<(LeaderEpoch, Offset)>, ResponseError> {
+        if last_epoch.0 < 0 {
+            return Ok(None);
+        }
+        let ours = self.end_of_epoch(last_epoch).filter(|_| next >= self.log.start());
+        let (epoch, end) = ours.ok_or(ResponseError::OffsetOutOfRange)?;
+        Ok((epoch < last_epoch || end < next).then_some((epoch, end)))
+    }
 
-/// Applies retention, and forgets producers that have been silent for `producer_expiry_ms`.
+    /// Applies retention, and forgets producers that have been silent for `producer_expiry_ms`.
     pub fn expire(&self, now_ms: i64, producer_expiry_ms: i64) {
         if self.log.damage().is_none() {
             self.log.expire(self.high_watermark(), now_ms);

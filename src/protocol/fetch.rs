@@ -89,16 +89,16 @@ impl Head {
     }
 
     fn end_partition(&mut self, partition: &PartitionData) {
- let diverging = &partition.diverging_epoch;
- if diverging.epoch < 0 || self.version < FIRST_FLEXIBLE {
-  return self.end_struct();
- }
- // One tagged field: its tag, then its size.
- self.bytes.put_slice(&[1, 0, 13]);
- diverging.encode(&mut self.bytes, self.version).expect("every flexible version has these fields");
-}
+        let diverging = &partition.diverging_epoch;
+        if diverging.epoch < 0 || self.version < FIRST_FLEXIBLE {
+            return self.end_struct();
+        }
+        // One tagged field: its tag, then its size.
+        self.bytes.put_slice(&[1, 0, 13]);
+        diverging.encode(&mut self.bytes, self.version).expect("every flexible version has these fields");
+    }
 
-fn length(&mut self, length: Option<usize>) {
+    fn length(&mut self, length: Option<usize>) {
         if self.version < FIRST_FLEXIBLE {
             return self.bytes.put_i32(length.map_or(-1, |length| length as i32));
         }
@@ -164,9 +164,10 @@ mod tests {
                     .partitions
                     .resize_with(random.usize(..4), || random_partition(&mut random, &mut records));
                 for partition in topic.partitions.iter_mut().filter(|_| version >= 12 && seed % 2 == 0) {
-(partition.diverging_epoch.epoch, partition.diverging_epoch.end_offset) = (random.i32(0..), random.i64(..));
-}
-response.responses.push(topic);
+                    (partition.diverging_epoch.epoch, partition.diverging_epoch.end_offset) =
+                        (random.i32(0..), random.i64(..));
+                }
+                response.responses.push(topic);
             }
             let mut gathered = Gathered::default();
             encode_fetch_response(7, version, &response, records, &mut gathered);

@@ -76,11 +76,14 @@ impl Checkpoint {
     }
 
     /// A shard's checkpoint if it belongs to `run`, and else an empty one.
-pub async fn of_run<P: Platform>(data_dir: &Path, shard: usize, run: u64) -> Result<Self, StorageError> {
- Ok(Self::load::<P>(&shard_path(data_dir, shard)).await?.filter(|own| own.run == run).unwrap_or_default())
-}
+    pub async fn of_run<P: Platform>(data_dir: &Path, shard: usize, run: u64) -> Result<Self, StorageError> {
+        Ok(Self::load::<P>(&shard_path(data_dir, shard))
+            .await?
+            .filter(|own| own.run == run)
+            .unwrap_or_default())
+    }
 
-fn decode(bytes: &mut &[u8]) -> Result<Self, TryGetError> {
+    fn decode(bytes: &mut &[u8]) -> Result<Self, TryGetError> {
         let (run, released) = (bytes.try_get_u64()?, bytes.try_get_u64()?);
         let marks = take_list(bytes, |bytes| {
             let topic = TopicId(Uuid::from_u128(bytes.try_get_u128()?));

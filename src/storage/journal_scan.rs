@@ -19,8 +19,13 @@ use crate::types::{PartitionId, Position, TopicId};
 pub type Entries = BTreeMap<PartitionId, Vec<Bytes>>;
 
 /// The entries of every commit of `run` after `released`. `read` gives so many bytes from a file's start.
-pub async fn scan<P: Platform>(files: &[PathBuf], run: u64, released: u64, read: impl AsyncFn(&Path, usize) -> std::io::Result<Bytes>) -> Result<Entries, StorageError> {
-let read_whole = async |path: &Path| read(path, P::length(path).await?.0 as usize).await;
+pub async fn scan<P: Platform>(
+    files: &[PathBuf],
+    run: u64,
+    released: u64,
+    read: impl AsyncFn(&Path, usize) -> std::io::Result<Bytes>,
+) -> Result<Entries, StorageError> {
+    let read_whole = async |path: &Path| read(path, P::length(path).await?.0 as usize).await;
     let (mut used, mut headless) = (Vec::new(), Vec::new());
     for path in files {
         match header_at(&read(path, BLOCK_BYTES).await?) {
@@ -45,8 +50,6 @@ let read_whole = async |path: &Path| read(path, P::length(path).await?.0 as usiz
     }
     Ok(scan.entries)
 }
-
-
 
 fn header_at(bytes: &[u8]) -> Option<CommitHeader> {
     let (header, _) = CommitHeader::read_from_prefix(bytes).ok()?;

@@ -133,12 +133,12 @@ impl Layout {
     }
 
     /// Whether a file with this base may be part of the log, and is not left over from retention or a merge.
-pub fn holds_file(&self, base: Offset) -> bool {
- let holder = self.segment_at(base);
- base == holder.base || (base > holder.base && holder.generation == 0)
-}
+    pub fn holds_file(&self, base: Offset) -> bool {
+        let holder = self.segment_at(base);
+        base == holder.base || (base > holder.base && holder.generation == 0)
+    }
 
-/// The offset after the last one of the segment that holds `offset`.
+    /// The offset after the last one of the segment that holds `offset`.
     pub fn end_of_segment(&self, offset: Offset) -> Offset {
         self.segments.get(self.index_of(offset) + 1).map_or(self.end, |next| next.base)
     }

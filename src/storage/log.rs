@@ -162,12 +162,12 @@ impl<P: Platform> Log<P> {
     }
 
     /// Keeps the files where they are until the charge is dropped. `None` if the log has been deleted, and its
-/// folder's name may be another's.
-pub(super) async fn hold_files(&self) -> Option<Charge> {
- Some(self.read_turns.charge(1).await).filter(|_| !self.is_retired())
-}
+    /// folder's name may be another's.
+    pub(super) async fn hold_files(&self) -> Option<Charge> {
+        Some(self.read_turns.charge(1).await).filter(|_| !self.is_retired())
+    }
 
-/// Waits for the reads from disk to end, and holds back new ones until the charge is dropped.
+    /// Waits for the reads from disk to end, and holds back new ones until the charge is dropped.
     pub(super) async fn exclude_reads(&self) -> Charge {
         let all = self.read_turns.charge(self.read_turns.limit()).await;
         self.state.borrow_mut().cursors.clear();

@@ -76,8 +76,6 @@ async fn list<P: Platform>(folder: &Folder) -> io::Result<Option<Vec<String>>> {
     }
 }
 
-
-
 /// A log without a mark may be new, with any part of its folder lost to the crash. Returns its first offset.
 async fn prepare_unmarked<P: Platform>(folder: &Folder, spec: &LogSpec) -> io::Result<Offset> {
     let named = folder.identity::<P>().await?;
@@ -106,8 +104,6 @@ struct Scan<'a, D> {
 impl<D: Derived> Scan<'_, D> {
     /// Adds the valid batches past the mark to the layout. Returns the length of the last segment's file.
     async fn segments<P: Platform>(&mut self, names: &[String]) -> Result<Position, StorageError> {
-        
-        
         let bases: Vec<_> =
             folder::segment_bases(names).filter(|base| self.layout.holds_file(*base)).collect();
         let mut bases = bases.into_iter();

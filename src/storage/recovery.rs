@@ -76,8 +76,8 @@ pub async fn recover<P: Platform, D: Derived>(
         replay.marks.extend(own.marks);
     }
     // Directly, since pages in the cache would slow the writes that reuse these files.
-let read = async |path: &Path, bytes| P::open(path, Writes::Plain).await?.read(Position(0), bytes).await;
-for (shard, files) in &journals {
+    let read = async |path: &Path, bytes| P::open(path, Writes::Plain).await?.read(Position(0), bytes).await;
+    for (shard, files) in &journals {
         replay.recover::<D>(journal_scan::scan::<P>(files, start.run, released[shard], read).await?).await?;
     }
     replay.recover::<D>(replay.waiting.keys().map(|id| (*id, Vec::new())).collect()).await?;

@@ -46,7 +46,11 @@ fn files(path: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
 fn it_lists_partitions_segments_batches_and_records() {
     let broker = stopped_by("TERM");
     let column = |path: &Path, field: &str| -> Vec<Value> {
-        objects(path).iter().filter(|object| object["type"] != "summary").map(|object| object[field].clone()).collect()
+        objects(path)
+            .iter()
+            .filter(|object| object["type"] != "summary")
+            .map(|object| object[field].clone())
+            .collect()
     };
     assert_eq!(column(broker.dir.path(), "end_offset"), [6, 2]);
     assert_eq!(column(&broker.path("t-0"), "start_offset"), [0, 2, 4]);

@@ -27,17 +27,17 @@ const READ_COMMITTED: i8 = 1;
 #[derive(Clone, Copy)]
 struct Wanted {
     epoch: LeaderEpoch,
-/// The epoch of the record before `from`, as the client has it. Negative if it does not say.
-last_epoch: LeaderEpoch,
+    /// The epoch of the record before `from`, as the client has it. Negative if it does not say.
+    last_epoch: LeaderEpoch,
     from: Offset,
     max_bytes: usize,
 }
 
 struct Found {
-marks: Watermarks,
-fetched: Fetched,
-/// Where the client's copy of the log parts from ours.
-diverging: Option<(LeaderEpoch, Offset)>,
+    marks: Watermarks,
+    fetched: Fetched,
+    /// Where the client's copy of the log parts from ours.
+    diverging: Option<(LeaderEpoch, Offset)>,
 }
 
 type Read = Result<Found, ResponseError>;
@@ -72,9 +72,10 @@ pub async fn fetch<P: Platform>(call: Call<P>, mut request: FetchRequest, frame_
             match read {
                 Err(error) => data.error_code = error.code(),
                 Ok(Found { marks, fetched, diverging }) => {
-if let Some((epoch, end)) = diverging {
- data.diverging_epoch = EpochEndOffset::default().with_epoch(epoch.0).with_end_offset(end.0);
-}
+                    if let Some((epoch, end)) = diverging {
+                        data.diverging_epoch =
+                            EpochEndOffset::default().with_epoch(epoch.0).with_end_offset(end.0);
+                    }
                     (data.high_watermark, data.last_stable_offset) = (marks.high.0, marks.high.0);
                     data.log_start_offset = marks.start.0;
                     // Each shard may exceed the limits with its first batch, and only one of them may stand.
@@ -86,13 +87,15 @@ if let Some((epoch, end)) = diverging {
                 }
             }
             let has_news = !slices.is_empty() || data.diverging_epoch.epoch >= 0;
-if !sessions.borrow_mut().must_tell(session, topic, &data, has_news) {
+            if !sessions.borrow_mut().must_tell(session, topic, &data, has_news) {
                 continue;
             }
             let lists_aborted = match ResponseError::try_from_code(data.error_code) {
- None => request.isolation_level == READ_COMMITTED,
- Some(error) => matches!(error, ResponseError::UnknownTopicOrPartition | ResponseError::UnknownTopicId),
-};
+                None => request.isolation_level == READ_COMMITTED,
+                Some(error) => {
+                    matches!(error, ResponseError::UnknownTopicOrPartition | ResponseError::UnknownTopicId)
+                }
+            };
             answer.partitions.push(data.with_aborted_transactions(lists_aborted.then(Vec::new)));
             records.push(slices);
         }
@@ -123,7 +126,8 @@ fn route<P: Platform>(call: &Call<P>, request: &FetchRequest, reads: &mut Vec<Ve
         let entries = topic.partitions.iter().enumerate().map(|(index, asked)| {
             let (epoch, from) = (LeaderEpoch(asked.current_leader_epoch), Offset(asked.fetch_offset));
             let last_epoch = LeaderEpoch(asked.last_fetched_epoch);
-let wanted = Wanted { epoch, last_epoch, from, max_bytes: asked.partition_max_bytes.max(0) as usize };
+            let wanted =
+                Wanted { epoch, last_epoch, from, max_bytes: asked.partition_max_bytes.max(0) as usize };
             scatter.add(route?.place(asked.partition)?, (reads.len(), index), wanted);
             Err(ResponseError::UnknownServerError)
         });
@@ -154,7 +158,8 @@ async fn poll<P: Platform>(
         }
         let all = || reads.iter().flatten();
         let bytes: usize = all().flatten().map(|found| found.fetched.bytes).sum();
-        let failed_or_behind = all().any(|read| read.as_ref().map_or(true, |found| found.fetched.more || found.diverging.is_some()));
+        let failed_or_behind = all()
+            .any(|read| read.as_ref().map_or(true, |found| found.fetched.more || found.diverging.is_some()));
         let left = deadline.saturating_duration_since(P::now());
         if bytes >= min_bytes || failed_or_behind || partitions == 0 || left.is_zero() {
             return;
@@ -193,12 +198,12 @@ async fn read_owned<P: Platform>(
         let read = async {
             let partition = owner.partition(id)?;
             partition.admit(wanted.epoch)?;
-if let diverging @ Some(_) = partition.divergence(wanted.last_epoch, wanted.from)? {
- return Ok(Found { marks: partition.watermarks(), fetched: Fetched::default(), diverging });
-}
+            if let diverging @ Some(_) = partition.divergence(wanted.last_epoch, wanted.from)? {
+                return Ok(Found { marks: partition.watermarks(), fetched: Fetched::default(), diverging });
+            }
             let room = wanted.max_bytes.min(max_bytes.saturating_sub(taken_bytes));
             let (marks, fetched) = partition.read(wanted.from, room, taken_bytes == 0).await?;
-Ok(Found { marks, fetched, diverging: None })
+            Ok(Found { marks, fetched, diverging: None })
         };
         let read = read.await;
         taken_bytes += read.as_ref().map_or(0, |found| found.fetched.bytes);

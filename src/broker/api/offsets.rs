@@ -82,10 +82,10 @@ pub async fn list_offsets<P: Platform>(call: &Call<P>, request: ListOffsetsReque
         }
     }
     for topic in topics.iter_mut().filter(|_| !repeated.is_empty()) {
- let mut answered = BTreeSet::new();
- topic.partitions.retain(|answer| answered.insert(answer.partition_index));
-}
-ListOffsetsResponse::default().with_topics(topics)
+        let mut answered = BTreeSet::new();
+        topic.partitions.retain(|answer| answered.insert(answer.partition_index));
+    }
+    ListOffsetsResponse::default().with_topics(topics)
 }
 
 pub async fn offset_for_leader_epoch<P: Platform>(

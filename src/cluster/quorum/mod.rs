@@ -29,8 +29,8 @@ pub use stored::{decode, encode};
 use super::image::{Change, Image};
 use super::{Identity, MetadataLog};
 use crate::platform::Platform;
-use crate::storage::StorageError;
 use crate::platform::uring::Uring;
+use crate::storage::StorageError;
 use log_store::LogStore;
 use machine::Machine;
 use stored::Member;
@@ -78,8 +78,8 @@ impl Quorum {
 }
 
 pub async fn verify_files<P: Platform>(data_dir: &Path) -> Result<(), StorageError> {
- log_file::LogFile::<P>::read(&log_file::log_path(data_dir)).await?;
- machine::ENVELOPE.load::<P>(&log_file::metadata_dir(data_dir).join("snapshot")).await.map(drop)
+    log_file::LogFile::<P>::read(&log_file::log_path(data_dir)).await?;
+    machine::ENVELOPE.load::<P>(&log_file::metadata_dir(data_dir).join("snapshot")).await.map(drop)
 }
 
 impl MetadataLog for Quorum {

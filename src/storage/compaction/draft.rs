@@ -29,7 +29,7 @@ impl<'a, P: Platform> Draft<'a, P> {
             return Err(Halt::NoRoom);
         }
         let _files = log.hold_files().await.ok_or(Halt::Unread)?;
-let (generation, appended_ms) = (group.generation, group.appended_ms);
+        let (generation, appended_ms) = (group.generation, group.appended_ms);
         let segment = Segment { generation, appended_ms, ..Segment::new(group.offsets.start) };
         let path = swap::path(&log.folder, segment.base, generation, LOG);
         P::write(&path, Position(0), Vec::new()).await?;
@@ -67,13 +67,13 @@ let (generation, appended_ms) = (group.generation, group.appended_ms);
         file.truncate(segment.size).await?;
         file.sync().await?;
         segment.index_time();
-let _files = log.hold_files().await.ok_or(Halt::Unread)?;
+        let _files = log.hold_files().await.ok_or(Halt::Unread)?;
         let path = |extension| swap::path(&log.folder, segment.base, segment.generation, extension);
         segment.offsets.store::<P>(&path(OFFSET_INDEX)).await?;
         segment.times.store::<P>(&path(TIME_INDEX)).await?;
         segment.offsets.mark_stored(segment.offsets.pending.len());
         segment.times.mark_stored(segment.times.pending.len());
         P::sync(&log.folder.0).await?;
-Ok(segment)
+        Ok(segment)
     }
 }

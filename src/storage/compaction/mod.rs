@@ -86,7 +86,7 @@ impl<P: Platform> Compactor<P> {
                 log.size_bytes()
             ),
             Err(Halt::Unread) => {}
-            
+
             Err(halt) => tracing::warn!("cannot compact {name}: {halt}"),
         }
     }

@@ -26,7 +26,7 @@ pub fn path(folder: &Folder, base: Offset, generation: u32, extension: &str) -> 
 }
 
 pub async fn discard<P: Platform>(log: &Log<P>, base: Offset, generation: u32) -> io::Result<()> {
-let Some(_files) = log.hold_files().await else { return Ok(()) };
+    let Some(_files) = log.hold_files().await else { return Ok(()) };
     for extension in SEGMENT_FILES {
         P::remove(&path(&log.folder, base, generation, extension)).await?;
     }

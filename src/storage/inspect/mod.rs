@@ -108,8 +108,11 @@ impl<'a> Inspector<'a> {
     /// Takes in the marks, and how far the journal goes for each partition.
     async fn read_journal<P: Platform>(&mut self, data_dir: &Path) -> Result<(), StorageError> {
         let (dir, path) = (journal_dir(data_dir), checkpoint::start_path(data_dir));
-        let start = Checkpoint::load::<P>(&path).await?.ok_or_else(|| Damage::whole(&path, "the file is missing"))?;
-        let keyed = |checkpoint: Checkpoint| checkpoint.marks.into_iter().map(|(id, mark)| ((id.topic.to_string(), id.index), mark));
+        let start =
+            Checkpoint::load::<P>(&path).await?.ok_or_else(|| Damage::whole(&path, "the file is missing"))?;
+        let keyed = |checkpoint: Checkpoint| {
+            checkpoint.marks.into_iter().map(|(id, mark)| ((id.topic.to_string(), id.index), mark))
+        };
         let run = start.run;
         self.marks.extend(keyed(start));
         let journals = journal::files_by_shard(&dir, &P::list(&dir).await?);
@@ -124,7 +127,8 @@ impl<'a> Inspector<'a> {
             JournalCount::verified::<P>(data_dir, shard).await?;
             for (id, runs) in journal_scan::scan::<P>(files, run, released, read).await? {
                 let last = runs.last().and_then(|run| batches(run).last());
-                self.journal_ends.extend(last.map(|batch| ((id.topic.to_string(), id.index), batch.header.next_offset())));
+                self.journal_ends
+                    .extend(last.map(|batch| ((id.topic.to_string(), id.index), batch.header.next_offset())));
             }
         }
         Ok(())

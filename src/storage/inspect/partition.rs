@@ -18,7 +18,9 @@ impl Inspector<'_> {
         let mut bases: Vec<_> = folder::segment_bases(&names).collect();
         if let Some(layout) = layout {
             bases.retain(|base| layout.holds_file(*base));
-            for segment in layout.segments.iter().filter(|segment| bases.binary_search(&segment.base).is_err()) {
+            for segment in
+                layout.segments.iter().filter(|segment| bases.binary_search(&segment.base).is_err())
+            {
                 self.problem(Damage::whole(&folder.file(segment.base, LOG), "the file is missing"));
             }
         } else if bases.is_empty() {
@@ -26,16 +28,25 @@ impl Inspector<'_> {
         }
         if names.iter().any(|name| name.ends_with(".swap")) {
             let folder = folder.0.display();
-            (self.report)(Finding::Note(format!("{folder} is being compacted, so it is not held against its checkpoint")));
+            (self.report)(Finding::Note(format!(
+                "{folder} is being compacted, so it is not held against its checkpoint"
+            )));
             layout = None;
         }
 
         let first = bases.first().copied().unwrap_or_default();
-        let mut all = Contents { first: layout.map_or(first, |layout| layout.start), end: first, ..Contents::default() };
+        let mut all = Contents {
+            first: layout.map_or(first, |layout| layout.start),
+            end: first,
+            ..Contents::default()
+        };
         for base in bases {
             let path = folder.file(base, LOG);
             if base < all.end {
-                self.problem(Damage::whole(&path, format!("the segment before it runs to offset {}", all.end)));
+                self.problem(Damage::whole(
+                    &path,
+                    format!("the segment before it runs to offset {}", all.end),
+                ));
             }
             let one = self.check_segment::<P>(&path, Some(base), layout).await;
             (all.end, all.segments, all.bytes) = (one.end, all.segments + 1, all.bytes + one.bytes);

@@ -29,14 +29,22 @@ struct Indexes {
 
 impl Indexes {
     async fn load<P: Platform>(log: &Path) -> io::Result<Self> {
-        Ok(Self { offsets: entries::<P, _>(log, OFFSET_INDEX).await?, times: entries::<P, _>(log, TIME_INDEX).await? })
+        Ok(Self {
+            offsets: entries::<P, _>(log, OFFSET_INDEX).await?,
+            times: entries::<P, _>(log, TIME_INDEX).await?,
+        })
     }
 
     fn pass(&mut self, base: Offset, at: Position, header: &BatchHeader) {
         let last = header.last_offset() - base;
-        self.offsets.pop_if(|entry| u64::from(entry.position.get()) == at.0 && last >= entry.relative_offset.get().into()
-            && header.first_offset() - base <= entry.relative_offset.get().into());
-        self.times.pop_if(|entry| last >= entry.relative_offset.get().into() && entry.timestamp == header.max_timestamp);
+        self.offsets.pop_if(|entry| {
+            u64::from(entry.position.get()) == at.0
+                && last >= entry.relative_offset.get().into()
+                && header.first_offset() - base <= entry.relative_offset.get().into()
+        });
+        self.times.pop_if(|entry| {
+            last >= entry.relative_offset.get().into() && entry.timestamp == header.max_timestamp
+        });
     }
 }
 
@@ -49,7 +57,12 @@ async fn entries<P: Platform, E: Entry>(log: &Path, extension: &str) -> io::Resu
 
 impl Inspector<'_> {
     /// With its log's `layout` it also knows how long the file must be, and whether it may have gaps.
-    pub(super) async fn check_segment<P: Platform>(&mut self, path: &Path, base: Option<Offset>, layout: Option<&Layout>) -> Contents {
+    pub(super) async fn check_segment<P: Platform>(
+        &mut self,
+        path: &Path,
+        base: Option<Offset>,
+        layout: Option<&Layout>,
+    ) -> Contents {
         let first = base.unwrap_or_default();
         let mut contents = Contents { first, end: first, segments: 1, ..Contents::default() };
         if let Err(error) = self.walk::<P>(path, base, layout, &mut contents).await {
@@ -59,9 +72,16 @@ impl Inspector<'_> {
         contents
     }
 
-    async fn walk<P: Platform>(&mut self, path: &Path, base: Option<Offset>, layout: Option<&Layout>, contents: &mut Contents) -> io::Result<()> {
+    async fn walk<P: Platform>(
+        &mut self,
+        path: &Path,
+        base: Option<Offset>,
+        layout: Option<&Layout>,
+        contents: &mut Contents,
+    ) -> io::Result<()> {
         let layout = layout.zip(base).filter(|(layout, base)| layout.holds_file(*base));
-        let marked = layout.and_then(|(layout, base)| Some(layout.segment_at(base)).filter(|segment| segment.base == base));
+        let marked = layout
+            .and_then(|(layout, base)| Some(layout.segment_at(base)).filter(|segment| segment.base == base));
         let synced = layout.map(|_| marked.map_or(Position(0), |segment| segment.size));
         let may_have_gaps = layout.is_none() || marked.is_some_and(|segment| segment.generation > 0);
         let mut indexes = if base.is_some() { Indexes::load::<P>(path).await? } else { Indexes::default() };
@@ -71,15 +91,17 @@ impl Inspector<'_> {
         while at < length {
             let fault = match next_batch::<P>(path, at, length, &mut bytes).await? {
                 Ok(batch) if batch.header.first_offset() < contents.end => "the batch's offset goes back",
-                Ok(batch) if batch.header.first_offset() > contents.end && !may_have_gaps => "offsets are missing before the batch",
+                Ok(batch) if batch.header.first_offset() > contents.end && !may_have_gaps => {
+                    "offsets are missing before the batch"
+                }
                 Ok(batch) => {
                     indexes.pass(contents.first, at, batch.header);
                     if let Err(problem) = self.check_batch::<P>(at, batch, contents).await {
                         self.problem(Damage::new(path, at, problem));
                     }
                     let size = batch.bytes.len();
-at = at + size;
-bytes.advance(size);
+                    at = at + size;
+                    bytes.advance(size);
                     continue;
                 }
                 Err(fault) => fault,
@@ -88,7 +110,9 @@ bytes.advance(size);
             match synced {
                 Some(synced) if at >= synced && !is_padding => {
                     let path = path.display();
-                    (self.report)(Finding::Note(format!("{path} ends with an unfinished write at byte {at}, which a start cuts")));
+                    (self.report)(Finding::Note(format!(
+                        "{path} ends with an unfinished write at byte {at}, which a start cuts"
+                    )));
                 }
                 _ if is_padding && synced.is_none_or(|synced| at >= synced) => {}
                 _ => {
@@ -102,21 +126,32 @@ bytes.advance(size);
             self.problem(Damage::new(path, at, format!("it ends there, and {synced} bytes were synced")));
             return Ok(());
         }
-        for (extension, unmatched) in [(OFFSET_INDEX, indexes.offsets.len()), (TIME_INDEX, indexes.times.len())] {
+        for (extension, unmatched) in
+            [(OFFSET_INDEX, indexes.offsets.len()), (TIME_INDEX, indexes.times.len())]
+        {
             if unmatched > 0 {
-                self.problem(Damage::whole(&path.with_extension(extension), "an entry does not match the log"));
+                self.problem(Damage::whole(
+                    &path.with_extension(extension),
+                    "an entry does not match the log",
+                ));
             }
         }
         Ok(())
     }
 
     /// Counts and reports a batch and its records.
-    async fn check_batch<P: Platform>(&mut self, at: Position, batch: Batch<'_>, contents: &mut Contents) -> Result<(), &'static str> {
+    async fn check_batch<P: Platform>(
+        &mut self,
+        at: Position,
+        batch: Batch<'_>,
+        contents: &mut Contents,
+    ) -> Result<(), &'static str> {
         let header = batch.header;
         (contents.end, contents.batches) = (header.next_offset(), contents.batches + 1);
         contents.bytes += batch.bytes.len() as u64;
         (self.report)(Finding::Batch(at, header));
-        let expanded = self.inflater.expand::<P>(header, batch.body()).await.map_err(|malformed| malformed.0)?;
+        let expanded =
+            self.inflater.expand::<P>(header, batch.body()).await.map_err(|malformed| malformed.0)?;
         let (mut count, mut next_delta) = (0, 0);
         for record in Records::new(&expanded.body) {
             let record = record.map_err(|malformed| malformed.0)?;
@@ -127,19 +162,32 @@ bytes.advance(size);
             contents.records += 1;
             (self.report)(Finding::Record(header, &record));
         }
-        if count == header.record_count.get() { Ok(()) } else { Err("the batch does not hold as many records as it says") }
+        if count == header.record_count.get() {
+            Ok(())
+        } else {
+            Err("the batch does not hold as many records as it says")
+        }
     }
 }
 
 /// The batch at `at`, or what is wrong there. `bytes` holds the file from `at` on, as far as it has been read.
-async fn next_batch<'a, P: Platform>(path: &Path, at: Position, length: Position, bytes: &'a mut Bytes) -> io::Result<Result<Batch<'a>, &'static str>> {
+async fn next_batch<'a, P: Platform>(
+    path: &Path,
+    at: Position,
+    length: Position,
+    bytes: &'a mut Bytes,
+) -> io::Result<Result<Batch<'a>, &'static str>> {
     let left = length - at;
     if bytes.len() < HEADER_BYTES {
         *bytes = P::read(path, at, READ_BYTES.min(left)).await?.into();
     }
     // No log comes near these offsets, and sums of them could overflow.
-    let is_sane = |header: &&BatchHeader| header.is_plausible() && header.base_offset.get() < i64::MAX / 2 && header.last_offset_delta >= 0;
-    let Some(size) = BatchHeader::at(bytes).filter(is_sane).map(BatchHeader::size).filter(|size| *size <= BATCH_MAX_BYTES) else {
+    let is_sane = |header: &&BatchHeader| {
+        header.is_plausible() && header.base_offset.get() < i64::MAX / 2 && header.last_offset_delta >= 0
+    };
+    let Some(size) =
+        BatchHeader::at(bytes).filter(is_sane).map(BatchHeader::size).filter(|size| *size <= BATCH_MAX_BYTES)
+    else {
         return Ok(Err("no batch starts there"));
     };
     if bytes.len() < size && size <= left {
