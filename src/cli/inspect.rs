@@ -8,12 +8,13 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::output::{JsonBytes, Table, counted, note, printable_bytes, printable_json, utc};
+use crate::broker::metadata_floor;
+use crate::cluster::verify_files;
 use crate::platform::Platform;
 use crate::platform::uring::{self, Uring};
 use crate::record::{BatchHeader, Record};
 use crate::storage::inspect::{Contents, Finding, Inspector, is_data_dir};
 use crate::types::Position;
-use crate::{broker, cluster};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -97,8 +98,8 @@ async fn inspect(Args { path, records, json }: Args) -> Result<ExitCode> {
 }
 
 async fn verify_metadata(data_dir: &Path) -> Result<()> {
-    cluster::verify_files::<Uring>(data_dir).await?;
-    broker::metadata_floor::load::<Uring>(data_dir).await.map(drop)
+    verify_files::<Uring>(data_dir).await?;
+    metadata_floor::load::<Uring>(data_dir).await.map(drop)
 }
 
 impl Printer {
