@@ -8,7 +8,8 @@ use anyhow::{Context, Result};
 use futures_lite::future::or;
 
 use super::printer::{Field, Format, Printer};
-use super::remote::{Cluster, Remote, interruption};
+use super::remote::{Cluster, Remote};
+use super::signals::interruption;
 use super::values::{name, separator, topic_name};
 use crate::client::{self, Edge, Ending, Reading, Source};
 use crate::platform::Platform;

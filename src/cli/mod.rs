@@ -11,6 +11,7 @@ mod printer;
 mod produce;
 mod remote;
 mod serve;
+mod signals;
 mod topic;
 mod values;
 

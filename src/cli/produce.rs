@@ -15,7 +15,8 @@ use serde_json::json;
 
 use super::lines::{Line, Lines};
 use super::output::{counted, note, print_json};
-use super::remote::{Cluster, Remote, interruption};
+use super::remote::{Cluster, Remote};
+use super::signals::interruption;
 use super::values::{separator, topic_name};
 use crate::client::{Outgoing, Producer};
 use crate::platform::uring::Uring;

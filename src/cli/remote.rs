@@ -1,13 +1,9 @@
-//! What the subcommands that talk to a broker share: their flags, their executor and their signals.
+//! What the subcommands that talk to a broker share: their flags and their executor.
 
 use std::process::ExitCode;
-use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use futures_channel::oneshot;
-use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
 
 use super::output::{printable, warn};
 use super::values::time;
@@ -48,18 +44,4 @@ impl Remote {
             .join()
             .map_err(|error| anyhow!("{}", printable(&format!("{error:#}"))))
     }
-}
-
-/// Completes on SIGINT or SIGTERM, with the exit status that shells give for it. A second one ends the process.
-pub fn interruption() -> Result<impl Future<Output = ExitCode>> {
-    let mut signals = Signals::new([SIGINT, SIGTERM])?;
-    let (tell, told) = oneshot::channel();
-    thread::Builder::new().name("signals".into()).spawn(move || {
-        let mut statuses = signals.forever().map(|signal| 128 + signal);
-        tell.send(statuses.next()).ok();
-        if let Some(status) = statuses.next() {
-            signal_hook::low_level::exit(status);
-        }
-    })?;
-    Ok(async { told.await.ok().flatten().map_or(ExitCode::FAILURE, |status| ExitCode::from(status as u8)) })
 }

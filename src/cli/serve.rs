@@ -5,12 +5,10 @@ mod logging;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::thread;
 
-use futures_channel::oneshot;
-use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
+use futures_util::FutureExt;
 
+use super::signals::interruption;
 use crate::broker;
 use crate::config::{self, Endpoint, Sources};
 
@@ -55,23 +53,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let loaded = config::load(&Sources { file, overrides, data_dir, listen, shards, cpus })?;
         loaded.notices.iter().for_each(|notice| tracing::info!("{notice}"));
         loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        broker::serve(loaded.config, stop_signal()?)
+        broker::serve(loaded.config, interruption()?.map(drop))
     })?;
     Ok(ExitCode::SUCCESS)
-}
-
-/// Completes on the first signal. A second one ends the process at once, which loses nothing acknowledged.
-fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
-    let mut signals = Signals::new([SIGINT, SIGTERM])?;
-    let (stop, stopped) = oneshot::channel();
-    thread::Builder::new().name("signals".into()).spawn(move || {
-        let mut received = signals.forever();
-        stop.send(received.next()).ok();
-        if let Some(signal) = received.next() {
-            signal_hook::low_level::exit(128 + signal);
-        }
-    })?;
-    Ok(async {
-        stopped.await.ok();
-    })
 }
