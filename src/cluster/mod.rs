@@ -18,7 +18,7 @@ pub use controller::{Controller, ControllerHandle, MetadataLog};
 pub use deletion::TopicRef;
 pub use draft::{Outcomes, Refusal, refuse, repeated};
 pub use growth::Growth;
-pub use identity::Identity;
+pub use identity::{Identity, verify_files};
 pub use image::{Image, Registration, Topic};
 pub use quorum::Quorum;
 pub use topics::{NewTopic, check_topic_name, is_internal};
