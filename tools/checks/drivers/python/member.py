@@ -7,12 +7,14 @@ import asyncio
 import logging
 import sys
 import threading
+import time
 from dataclasses import dataclass
 from typing import Any
 
 import aiokafka
 import confluent_kafka
 import kafka
+import kafka.errors
 
 HEARTBEAT_MS = 500
 COMMIT_MS = 200
@@ -76,7 +78,14 @@ def consume_with_kafka_python(options: Options, reading: threading.Thread) -> No
     # second join, it never sends another heartbeat.
     consumer.partitions_for_topic(options.topic)
     while reading.is_alive():
-        for records in consumer.poll(10 * POLL_MS).values():
+        try:
+            polled = consumer.poll(10 * POLL_MS)
+        except kafka.errors.KafkaConnectionError as error:
+            # While the broker is down, it sometimes leaves the retry to its caller.
+            logging.warning("poll failed: %s", error)
+            time.sleep(POLL_MS / 1000)
+            continue
+        for records in polled.values():
             for record in records:
                 report(record.partition, record.offset, record.value)
     consumer.close()
