@@ -1,0 +1,85 @@
+//! Sends the same requests to Kafka and to weirlog, and compares whole answers.
+//!
+//! `tools/interop -k differential` starts both brokers from the same settings and runs this. It reads:
+//!
+//! - `DIFFERENTIAL_KAFKA` and `DIFFERENTIAL_SUBJECT`, the two addresses. Given Kafka's twice, it proves the
+//!   scripts: then nothing at all may differ.
+//! - `DIFFERENTIAL_ONLY`, to run only the scripts whose names contain it and print Kafka's answers.
+
+#[path = "../broker/harness.rs"]
+pub mod harness;
+#[path = "../broker/wire.rs"]
+pub mod wire;
+
+mod answer;
+mod batches;
+mod deliberate;
+mod probe;
+mod scripts;
+mod verdict;
+
+use std::collections::BTreeSet;
+use std::sync::Mutex;
+use std::{env, thread};
+
+use kafka_protocol::messages::{ApiKey, ApiVersionsRequest};
+
+use probe::Probe;
+use scripts::Script;
+use verdict::Verdict;
+use wire::Client;
+
+/// Scripts mostly wait for Kafka's controller, so more of them run at once than there are cores.
+const THREADS: usize = 8;
+
+fn advertised(address: &str) -> BTreeSet<(i16, i16)> {
+    let apis = Client::connect(address).call(0, &ApiVersionsRequest::default()).api_keys;
+    apis.iter().flat_map(|api| (api.min_version..=api.max_version).map(|at| (api.api_key, at))).collect()
+}
+
+#[test]
+#[ignore = "needs a running Kafka: use tools/interop -k differential"]
+fn weirlog_answers_as_kafka_does() {
+    let [kafka, subject] = ["DIFFERENTIAL_KAFKA", "DIFFERENTIAL_SUBJECT"]
+        .map(|name| env::var(name).unwrap_or_else(|_| panic!("set {name} to a broker's host:port")));
+    let only = env::var("DIFFERENTIAL_ONLY").ok();
+    let offered = advertised(&subject);
+    let verdict = Mutex::new(Verdict::new(if kafka == subject { Vec::new() } else { deliberate::listed() }));
+    let compare = |(script, version): (&Script, i16)| {
+        let [theirs, ours] = [&kafka, &subject].map(|address| Probe::run(address, version, script.run));
+        if only.is_some() {
+            theirs.iter().for_each(|step| println!("{} v{version}: {step}", script.name));
+        }
+        verdict.lock().unwrap().compare(script.name, version, &theirs, &ours);
+    };
+
+    // Every script may then list all topics and find the same internal one.
+    if offered.contains(&(ApiKey::JoinGroup as i16, 0)) {
+        for address in [&kafka, &subject] {
+            scripts::await_coordinators(&mut Client::connect(address));
+        }
+    }
+    let all = scripts::all();
+    let (alone, together): (Vec<_>, Vec<_>) = all
+        .iter()
+        .filter(|script| only.as_ref().is_none_or(|part| script.name.contains(part)))
+        .flat_map(|script| script.versions.clone().map(move |version| (script, version)))
+        .filter(|(script, version)| offered.contains(&(script.key, *version)))
+        .partition(|(script, _)| script.alone);
+    assert!(alone.len() + together.len() > 0, "no script was chosen");
+    let queue = Mutex::new(together);
+    let next = || queue.lock().unwrap().pop();
+    thread::scope(|scope| {
+        for _ in 0..THREADS {
+            scope.spawn(|| std::iter::from_fn(next).for_each(compare));
+        }
+    });
+    alone.into_iter().for_each(compare);
+
+    let mut verdict = verdict.into_inner().unwrap();
+    if only.is_none() && kafka != subject {
+        verdict.require_complete(&offered);
+    }
+    println!("{verdict}");
+    assert!(verdict.is_clean(), "the brokers do not agree: see above");
+}

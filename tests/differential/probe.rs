@@ -1,0 +1,213 @@
+//! One script's run against one broker. It sends requests, and keeps the answers that are to be compared.
+
+use std::any::Any;
+use std::fmt::{self, Debug};
+use std::io::ErrorKind;
+use std::marker::PhantomData;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use kafka_protocol::messages::{FetchResponse, TopicName};
+use kafka_protocol::protocol::{Request, StrBytes};
+use uuid::Uuid;
+
+use crate::answer::Answer;
+use crate::batches::{STARTED_MS, described};
+use crate::harness::eventually;
+use crate::wire::{Client, text};
+
+/// Starts the name of every topic and group that a script makes.
+pub const NAME_MARK: &str = "probe-";
+pub const UNKNOWN_ID: Uuid = Uuid::from_u128(0x1234_5678_9abc_def0_1234_5678_9abc_def0);
+
+/// What the script means Kafka to do. It catches a step that misses the path that it was written for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Intent {
+    Accept,
+    Refuse,
+    /// It depends on the version, or the answer has no error code.
+    Either,
+}
+
+pub struct Step<A = Answer> {
+    pub label: String,
+    /// The request's key and version.
+    pub api: Option<(i16, i16)>,
+    pub intent: Intent,
+    pub answer: A,
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}: {}", self.label, self.answer)
+    }
+}
+
+#[derive(Clone)]
+pub struct Topic {
+    pub name: TopicName,
+    pub id: Uuid,
+}
+
+/// A request that waits on a connection of its own.
+pub struct Pending<R> {
+    client: Client,
+    version: i16,
+    id: i32,
+    request: PhantomData<R>,
+}
+
+pub struct Probe {
+    /// The version of the request that the script is about.
+    pub version: i16,
+    /// For requests that only prepare, whose answers are not compared.
+    pub client: Client,
+    address: String,
+    prefix: String,
+    aliases: Vec<(String, String)>,
+    steps: Vec<Step<String>>,
+}
+
+impl Probe {
+    pub fn run(address: &str, version: i16, script: fn(&mut Self)) -> Vec<Step> {
+        std::sync::LazyLock::force(&STARTED_MS);
+        let prefix = format!("{NAME_MARK}{:012x}-", fastrand::u64(..1 << 48));
+        let port = address.rsplit(':').next().unwrap();
+        let aliases = vec![
+            (prefix.clone(), String::new()),
+            (format!("port: {port},"), "port: <port>,".into()),
+            (UNKNOWN_ID.to_string(), "<unknown>".into()),
+        ];
+        let client = Client::connect(address);
+        let mut probe = Self { version, client, address: address.into(), prefix, aliases, steps: Vec::new() };
+        if catch_unwind(AssertUnwindSafe(|| script(&mut probe))).is_err() {
+            probe.keep("the script broke off", None, Intent::Accept, "closed".into());
+        }
+        let parsed = |Step { label, api, intent, answer }: Step<String>| {
+            let answer =
+                probe.aliases.iter().fold(answer, |answer, (real, alias)| answer.replace(real, alias));
+            Step { label, api, intent, answer: Answer::parse(&answer) }
+        };
+        probe.steps.into_iter().map(parsed).collect()
+    }
+
+    /// A name that no other run uses. Answers show it as `short`.
+    pub fn name<T: From<StrBytes>>(&self, short: &str) -> T {
+        text(&format!("{}{short}", self.prefix)).into()
+    }
+
+    /// Has answers show an id that the broker chose as `<alias>`, so that mixing up two ids is a mismatch.
+    pub fn alias(&mut self, real: &str, alias: &str) {
+        self.aliases.push((real.into(), format!("<{alias}>")));
+    }
+
+    pub fn connect(&self) -> Client {
+        Client::connect(&self.address)
+    }
+
+    /// Creates a topic, and waits until it is served.
+    pub fn topic(&mut self, short: &str, partitions: i32, configs: &[(&str, &str)]) -> Topic {
+        let name: TopicName = self.name(short);
+        let id = self.client.create(&name, partitions, configs);
+        self.alias(&id.to_string(), short);
+        self.await_partitions(&name, partitions);
+        Topic { name, id }
+    }
+
+    pub fn absent_topic(&self) -> Topic {
+        Topic { name: self.name("absent"), id: UNKNOWN_ID }
+    }
+
+    pub fn await_partitions(&mut self, topic: &str, partitions: i32) {
+        for index in 0..partitions {
+            eventually("a partition is served", || {
+                (self.client.offset(topic, index, -1).0 == 0).then_some(())
+            });
+        }
+    }
+
+    pub fn accept<R: Asked>(&mut self, label: &str, request: &R) -> R::Response {
+        self.ask(label, Intent::Accept, self.version, request)
+    }
+
+    pub fn refuse<R: Asked>(&mut self, label: &str, request: &R) -> R::Response {
+        self.ask(label, Intent::Refuse, self.version, request)
+    }
+
+    pub fn either<R: Asked>(&mut self, label: &str, request: &R) -> R::Response {
+        self.ask(label, Intent::Either, self.version, request)
+    }
+
+    /// Compares what another kind of request shows of the script's effects.
+    pub fn observe<R: Asked>(&mut self, label: &str, version: i16, request: &R) -> R::Response {
+        self.ask(label, Intent::Either, version, request)
+    }
+
+    /// Compares something that the script has worked out from answers.
+    pub fn note(&mut self, label: &str, fact: impl Debug) {
+        self.keep(label, None, Intent::Either, format!("{:?}", format!("{fact:?}")));
+    }
+
+    /// Compares whether the broker answers what `client` has sent, or closes the connection.
+    pub fn outcome(&mut self, label: &str, intent: Intent, api: Option<(i16, i16)>, client: &Client) {
+        self.keep(label, api, intent, if answers(client) { "answered" } else { "closed" }.into());
+    }
+
+    pub fn begin<R: Asked>(&self, version: i16, request: &R) -> Pending<R> {
+        let mut client = self.connect();
+        Pending { id: client.send(version, request), client, version, request: PhantomData }
+    }
+
+    pub fn finish<R: Asked>(&mut self, label: &str, intent: Intent, mut pending: Pending<R>) -> R::Response {
+        let response = receive::<R>(&mut pending.client, pending.version, pending.id);
+        self.keep_response::<R>(label, intent, pending.version, response)
+    }
+
+    fn ask<R: Asked>(&mut self, label: &str, intent: Intent, version: i16, request: &R) -> R::Response {
+        let id = self.client.send(version, request);
+        let response = receive::<R>(&mut self.client, version, id);
+        if response.is_none() {
+            self.client = self.connect();
+        }
+        self.keep_response::<R>(label, intent, version, response)
+    }
+
+    fn keep_response<R: Asked>(
+        &mut self,
+        label: &str,
+        intent: Intent,
+        version: i16,
+        response: Option<R::Response>,
+    ) -> R::Response {
+        let shown = response.clone().map_or("closed".into(), |mut response| {
+            if let Some(fetched) = (&mut response as &mut dyn Any).downcast_mut::<FetchResponse>() {
+                fetched.session_id = fetched.session_id.signum().abs();
+                for data in fetched.responses.iter_mut().flat_map(|topic| &mut topic.partitions) {
+                    data.records = data.records.take().map(described);
+                }
+            }
+            format!("{response:?}")
+        });
+        self.keep(label, Some((R::KEY, version)), intent, shown);
+        response.unwrap_or_default()
+    }
+
+    fn keep(&mut self, label: &str, api: Option<(i16, i16)>, intent: Intent, answer: String) {
+        self.steps.push(Step { label: label.into(), api, intent, answer });
+    }
+}
+
+/// A request whose answer can be kept.
+pub trait Asked: Request<Response: Clone + Debug + Default + 'static> {}
+impl<R: Request<Response: Clone + Debug + Default + 'static>> Asked for R {}
+
+fn receive<R: Asked>(client: &mut Client, version: i16, id: i32) -> Option<R::Response> {
+    answers(client).then(|| client.receive(version, id))
+}
+
+fn answers(client: &Client) -> bool {
+    match client.stream.peek(&mut [0]) {
+        Ok(bytes) => bytes > 0,
+        Err(error) if error.kind() == ErrorKind::ConnectionReset => false,
+        Err(error) => panic!("the broker neither answered nor closed the connection: {error}"),
+    }
+}

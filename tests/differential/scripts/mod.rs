@@ -1,0 +1,85 @@
+//! The scripts. Each is about one request, and runs once for each version of it that is advertised.
+
+mod cluster;
+mod configs;
+mod fetch;
+mod group_admin;
+mod group_offsets;
+mod groups;
+mod members;
+mod offsets;
+mod produce;
+mod topics;
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::Request;
+
+use crate::probe::Probe;
+pub use members::await_coordinators;
+
+pub struct Script {
+    pub name: &'static str,
+    pub key: i16,
+    pub versions: RangeInclusive<i16>,
+    /// It changes the whole broker, so no other script may run beside it.
+    pub alone: bool,
+    pub run: fn(&mut Probe),
+}
+
+fn script<R: Request>(name: &'static str, run: fn(&mut Probe)) -> Script {
+    Script { name, key: R::KEY, versions: R::VERSIONS.min..=R::VERSIONS.max, alone: false, run }
+}
+
+impl Script {
+    fn since(self, version: i16) -> Self {
+        Self { versions: version..=*self.versions.end(), ..self }
+    }
+
+    fn alone(self) -> Self {
+        Self { alone: true, ..self }
+    }
+}
+
+pub fn all() -> Vec<Script> {
+    vec![
+        script::<ApiVersionsRequest>("api versions", cluster::api_versions),
+        script::<ApiVersionsRequest>("framing", cluster::framing).since(4),
+        script::<MetadataRequest>("metadata", cluster::metadata),
+        script::<DescribeClusterRequest>("describe cluster", cluster::describe),
+        script::<DescribeLogDirsRequest>("log dirs", cluster::log_dirs),
+        script::<ProduceRequest>("produce", produce::produce),
+        script::<ProduceRequest>("bad batches", produce::bad_batches),
+        script::<ProduceRequest>("topic rules", produce::topic_rules),
+        script::<ProduceRequest>("idempotence", produce::idempotence),
+        script::<InitProducerIdRequest>("producer ids", produce::producer_ids),
+        script::<FetchRequest>("fetch", fetch::fetch),
+        script::<FetchRequest>("sessions", fetch::sessions).since(7),
+        script::<ListOffsetsRequest>("list offsets", offsets::list),
+        script::<OffsetForLeaderEpochRequest>("epochs", offsets::epochs),
+        script::<DeleteRecordsRequest>("delete records", offsets::delete_records),
+        script::<CreateTopicsRequest>("create topics", topics::create),
+        script::<DeleteTopicsRequest>("delete topics", topics::delete),
+        script::<CreatePartitionsRequest>("create partitions", topics::grow),
+        script::<DescribeConfigsRequest>("describe configs", configs::describe),
+        script::<AlterConfigsRequest>("alter configs", configs::replace),
+        script::<AlterConfigsRequest>("alter broker", configs::replace_on_broker).alone(),
+        script::<IncrementalAlterConfigsRequest>("edit configs", configs::edit),
+        script::<IncrementalAlterConfigsRequest>("edit broker", configs::edit_on_broker).alone(),
+        script::<FindCoordinatorRequest>("find coordinator", groups::find_coordinator),
+        script::<JoinGroupRequest>("join", groups::join),
+        script::<JoinGroupRequest>("rebalance", groups::rebalance),
+        script::<JoinGroupRequest>("static members", groups::static_members).since(5),
+        script::<JoinGroupRequest>("timeouts", groups::timeouts).since(9),
+        script::<SyncGroupRequest>("sync", groups::sync),
+        script::<HeartbeatRequest>("heartbeat", groups::heartbeat),
+        script::<LeaveGroupRequest>("leave", groups::leave),
+        script::<OffsetCommitRequest>("commit", group_offsets::commit),
+        script::<OffsetFetchRequest>("fetch offsets", group_offsets::fetch),
+        script::<OffsetDeleteRequest>("delete offsets", group_offsets::delete),
+        script::<DescribeGroupsRequest>("describe groups", group_admin::describe),
+        script::<ListGroupsRequest>("list groups", group_admin::list),
+        script::<DeleteGroupsRequest>("delete groups", group_admin::delete),
+    ]
+}
