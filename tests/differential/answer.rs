@@ -166,7 +166,7 @@ fn masked(field: &str, text: &str) -> Answer {
         "error_message" | "batch_index_error_message" => "<words>".into(),
         "cluster_id" | "log_dir" | "documentation" if !matches!(text, "None" | "\"\"") => "<text>".into(),
         "total_bytes" | "usable_bytes" if number > 0 => "<bytes>".into(),
-        "producer_id" if number >= 0 => "<id>".into(),
+        "producer_id" | "finalized_features_epoch" if number >= 0 => "<id>".into(),
         "timestamp" | "log_append_time_ms" if number >= *STARTED_MS => "<now>".into(),
         _ => without_random_id(text),
     })

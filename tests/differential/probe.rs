@@ -80,7 +80,13 @@ impl Probe {
         let client = Client::connect(address);
         let mut probe = Self { version, client, address: address.into(), prefix, aliases, steps: Vec::new() };
         if catch_unwind(AssertUnwindSafe(|| script(&mut probe))).is_err() {
-            probe.keep("the script broke off", None, Intent::Accept, "closed".into());
+            let last = probe.steps.last().map_or("its start", |step| &step.label);
+            probe.keep(
+                &format!("the script broke off after \"{last}\""),
+                None,
+                Intent::Accept,
+                "closed".into(),
+            );
         }
         let parsed = |Step { label, api, intent, answer }: Step<String>| {
             let answer =

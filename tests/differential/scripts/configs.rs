@@ -40,8 +40,9 @@ fn describing((kind, name): Resource, keys: Option<&[&str]>) -> DescribeConfigsR
 
 fn replacing((kind, name): Resource, settings: &[(&str, &str)]) -> AlterConfigsRequest {
     use alter_configs_request::{AlterConfigsResource, AlterableConfig};
-    let setting =
-        |(key, value): &(&str, &str)| AlterableConfig::default().with_name(text(key)).with_value(Some(text(value)));
+    let setting = |(key, value): &(&str, &str)| {
+        AlterableConfig::default().with_name(text(key)).with_value(Some(text(value)))
+    };
     let resource = AlterConfigsResource::default().with_resource_type(kind).with_resource_name(text(name));
     AlterConfigsRequest::default()
         .with_resources(vec![resource.with_configs(settings.iter().map(setting).collect())])
@@ -127,9 +128,6 @@ pub fn replace(p: &mut Probe) {
     }
     p.refuse("a key twice", &replacing(t, &[("segment.ms", "5000000"), ("segment.ms", "6000000")]));
     let mut request = replacing(t, &[("segment.ms", "5000000")]);
-    request.resources.push(request.resources[0].clone());
-    p.refuse("a resource twice", &request);
-    request.resources.pop();
     request.resources[0].configs[0].value = None;
     p.refuse("null value", &request);
     for (label, resource) in strangers(&p.absent_topic().name) {

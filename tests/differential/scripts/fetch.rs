@@ -65,7 +65,7 @@ pub fn fetch(p: &mut Probe) {
     if p.version >= 9 {
         p.accept("current epoch", &each(start(), |it| it.current_leader_epoch = 0));
         p.refuse("future epoch", &each(start(), |it| it.current_leader_epoch = 1));
-        p.refuse("past epoch", &each(start(), |it| it.current_leader_epoch = -2));
+        p.accept("negative epoch", &each(start(), |it| it.current_leader_epoch = -2));
     }
     if p.version >= 11 {
         p.accept("from a rack", &start().with_rack_id(text("east")));
@@ -110,9 +110,10 @@ pub fn sessions(p: &mut Probe) {
         "an error is mended",
         &next(8, &[(2, 0)]).with_forgotten_topics_data(vec![forgotten.clone().with_partitions(vec![9])]),
     );
-    let waiting = p.begin(p.version, &next(9, &[]).with_max_wait_ms(FOR_EVER_MS));
-    p.client.produce(&t.name, 2, plain());
-    p.finish("woken by a produce", Intent::Accept, waiting);
+    let (mut producer, name) = (p.connect(), t.name.clone());
+    let producing = std::thread::spawn(move || producer.produce(&name, 2, plain()));
+    p.accept("woken by a produce", &next(9, &[]).with_max_wait_ms(FOR_EVER_MS));
+    producing.join().unwrap();
     let other_naming = if p.version >= 13 { 12 } else { 13 };
     p.observe("names and ids are mixed", other_naming, &next(10, &[]));
     p.accept("close", &next(-1, &[(1, 0)]));

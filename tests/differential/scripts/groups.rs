@@ -18,7 +18,7 @@ pub fn find_coordinator(p: &mut Probe) {
     p.either("empty group id", &finding(0, text("")));
     if version >= 1 {
         p.refuse("unknown kind", &finding(9, p.name("g")));
-        p.refuse("share group", &finding(2, p.name("g")));
+        p.refuse("share group", &finding(2, p.name("g:AAAAAAAAAAAAAAAAAAAAAg:0")));
     }
     if version >= 4 {
         let keys = ["a", "b", "a"].map(|key| p.name(key));

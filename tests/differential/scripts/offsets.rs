@@ -71,7 +71,7 @@ pub fn epochs(p: &mut Probe) {
     }
     p.accept("current leader epoch", &epoch_request(&t, 0, 0, 0));
     p.refuse("future leader epoch", &epoch_request(&t, 0, 1, 0));
-    p.refuse("past leader epoch", &epoch_request(&t, 0, -2, 0));
+    p.refuse("leader epoch -2", &epoch_request(&t, 0, -2, 0));
     p.refuse("unknown partition", &epoch_request(&t, 2, -1, 0));
     p.refuse("unknown topic", &epoch_request(&p.absent_topic().name, 0, -1, 0));
     p.accept("no topics", &OffsetForLeaderEpochRequest::default());

@@ -25,7 +25,8 @@ fn compare_log(p: &mut Probe, label: &str, topic: &Topic) {
 }
 
 pub fn produce(p: &mut Probe) {
-    let t = p.topic("t", 2, &[]);
+    // With one replica, Kafka asks for no more than one in sync.
+    let t = p.topic("t", 2, &[("min.insync.replicas", "2")]);
     for codec in CODECS {
         let batch = changed(codec, |records| {
             (records[0].key, records[1].value) = (Some(Bytes::new()), None);
