@@ -1,5 +1,6 @@
 //! Cases that broke other brokers, and bad input that Kafka gives no answer worth comparing with.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 
 use bytes::Bytes;
@@ -28,6 +29,23 @@ fn broker_with_topic(overrides: &[&str]) -> (Broker, Client) {
     let mut client = broker.client();
     client.create("t", 1, &[]);
     (broker, client)
+}
+
+#[test]
+fn the_manual_lists_exactly_the_advertised_requests_and_versions() {
+    let manual = std::fs::read_to_string("docs/compatibility.md").unwrap();
+    let section = manual.split("\n## ").find(|section| section.starts_with("Requests")).unwrap();
+    let cells = section.lines().filter_map(|row| row.strip_suffix(" |")?.split(" | ").nth(1)).skip(1);
+    let listed: BTreeSet<_> = cells.flat_map(|cell| cell.split(", ")).map(String::from).collect();
+    let broker = Broker::start();
+    let advertised = broker.client().call(0, &ApiVersionsRequest::default()).api_keys.into_iter().map(|api| {
+        let name = format!("{:?}", ApiKey::try_from(api.api_key).unwrap());
+        match (api.min_version, api.max_version) {
+            (min, max) if min == max => format!("{name} {min}"),
+            (min, max) => format!("{name} {min}-{max}"),
+        }
+    });
+    assert_eq!(listed, advertised.collect());
 }
 
 #[test]
@@ -88,7 +106,10 @@ fn new_topics_take_records_at_once_on_any_connection() {
     let topics = names.iter().map(|name| new_topic(name, 1, &[])).collect();
     clients[0].call(7, &CreateTopicsRequest::default().with_topics(topics));
     for name in names.iter().rev() {
-        assert_eq!(clients.each_mut().map(|client| client.produce(name, 0, batch(&[b"x"]))), [(0, 0), (0, 1)]);
+        assert_eq!(
+            clients.each_mut().map(|client| client.produce(name, 0, batch(&[b"x"]))),
+            [(0, 0), (0, 1)]
+        );
     }
 }
 

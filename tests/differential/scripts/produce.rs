@@ -5,6 +5,7 @@ use kafka_protocol::messages::*;
 use kafka_protocol::records::Compression;
 
 use crate::batches::*;
+use crate::harness::eventually;
 use crate::probe::{Intent, Probe, Topic};
 use crate::wire::{fetch_request, metadata_request, produce_request, text};
 
@@ -154,6 +155,10 @@ pub fn topic_rules(p: &mut Probe) {
     p.accept("append time, retried", &one(&stamped, idempotent(7, 0, 0)));
     p.refuse("larger than a segment", &one(&stamped, sized(1 << 20)));
     compare_log(p, "the stamped log", &stamped);
+
+    let gzip = p.topic("gzip", 1, &[("compression.type", "gzip")]);
+    p.accept("uncompressed to a gzip topic", &one(&gzip, plain()));
+    compare_log(p, "the gzip log", &gzip);
 }
 
 pub fn idempotence(p: &mut Probe) {
@@ -181,7 +186,7 @@ pub fn idempotence(p: &mut Probe) {
 pub fn producer_ids(p: &mut Probe) {
     let request = || InitProducerIdRequest::default().with_transactional_id(None);
     // Kafka has no ids to give until its controller has granted a block.
-    let first = crate::harness::eventually("ids are given out", || {
+    let first = eventually("ids are given out", || {
         Some(p.client.call(0, &request())).filter(|answer| answer.error_code == 0)
     });
     let second = p.accept("new", &request()).producer_id;
