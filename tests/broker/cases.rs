@@ -38,13 +38,14 @@ fn the_manual_lists_exactly_the_advertised_requests_and_versions() {
     let cells = section.lines().filter_map(|row| row.strip_suffix(" |")?.split(" | ").nth(1)).skip(1);
     let listed: BTreeSet<_> = cells.flat_map(|cell| cell.split(", ")).map(String::from).collect();
     let broker = Broker::start();
-    let advertised = broker.client().call(0, &ApiVersionsRequest::default()).api_keys.into_iter().map(|api| {
-        let name = format!("{:?}", ApiKey::try_from(api.api_key).unwrap());
-        match (api.min_version, api.max_version) {
-            (min, max) if min == max => format!("{name} {min}"),
-            (min, max) => format!("{name} {min}-{max}"),
-        }
-    });
+    let advertised =
+        broker.client().call(0, &ApiVersionsRequest::default()).api_keys.into_iter().map(|api| {
+            let name = format!("{:?}", ApiKey::try_from(api.api_key).unwrap());
+            match (api.min_version, api.max_version) {
+                (min, max) if min == max => format!("{name} {min}"),
+                (min, max) => format!("{name} {min}-{max}"),
+            }
+        });
     assert_eq!(listed, advertised.collect());
 }
 

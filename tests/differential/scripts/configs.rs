@@ -112,7 +112,9 @@ pub fn describe(p: &mut Probe) {
     for (label, resource) in strangers(&p.absent_topic().name) {
         p.refuse(label, &describing(resource, None));
     }
-    p.either("loggers", &describing((8, "0"), Some(&["no.such.logger"])));
+    for (kind, resource) in [("loggers", (8, "0")), ("client metrics", (16, "m")), ("groups", (32, "g"))] {
+        p.accept(&format!("of {kind}"), &describing(resource, Some(&["no.such.key"])));
+    }
     if p.version >= 3 {
         p.accept("documented", &describing((TOPIC, &t), Some(&TOPIC_KEYS)).with_include_documentation(true));
     }
