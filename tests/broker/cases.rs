@@ -115,6 +115,19 @@ fn new_topics_take_records_at_once_on_any_connection() {
 }
 
 #[test]
+fn a_compacted_topic_reports_exactly_compact_after_a_restart() {
+    let mut broker = Broker::start();
+    broker.client().create("_schemas", 1, &[("cleanup.policy", "compact")]);
+    broker.kill_and_restart(2);
+    let topic = describe_configs_request::DescribeConfigsResource::default().with_resource_type(2);
+    let request =
+        DescribeConfigsRequest::default().with_resources(vec![topic.with_resource_name(text("_schemas"))]);
+    let settings = broker.client().call(1, &request).results.remove(0).configs;
+    let policy = settings.into_iter().find(|setting| &*setting.name == "cleanup.policy").unwrap();
+    assert_eq!(policy.value.as_deref(), Some("compact"));
+}
+
+#[test]
 fn a_topic_may_have_ten_thousand_partitions_and_no_more() {
     let broker = Broker::start();
     let codes = [10_000, 10_001].map(|count| {
@@ -181,16 +194,20 @@ fn streams_that_claim_or_expand_to_gigabytes_are_refused_in_little_memory() {
         ("zstd window", 4, b"\x28\xb5\x2f\xfd\x00\xa8\x09\0\0x"),
         ("zstd bomb", 4, &bomb),
     ];
-    for (name, codec, stream) in streams {
+    let mut refusal_of_last = |codec, stream: &[u8], copies| {
         let sent = edited(&batch(&[b"x"]), |batch| {
             batch[ATTRIBUTES + 1] = codec;
             batch.splice(BODY.., stream.iter().copied());
         });
-        let request = produce_request("t", vec![(0, sent)]);
-        let answer = client.call(9, &request).responses.remove(0).partition_responses.remove(0);
-        assert_eq!(answer.error_code, 87, "{name}");
-        assert!(name != "zstd bomb" || answer.error_message.unwrap().contains("64 MiB"));
+        let request = produce_request("t", vec![(0, sent); copies]);
+        let answer = client.call(9, &request).responses.remove(0).partition_responses.remove(copies - 1);
+        (answer.error_code, answer.error_message.unwrap_or_default())
+    };
+    for (name, codec, stream) in streams {
+        assert_eq!(refusal_of_last(codec, stream, 1).0, 87, "{name}");
     }
+    assert!(refusal_of_last(4, &bomb, 1).1.contains("64 MiB"));
+    assert!(refusal_of_last(4, &bomb, 17).1.contains("too much in all"));
     assert!(broker.resident_bytes() < 300 << 20);
     assert_eq!(broker.client().produce("t", 0, batch(&[b"x"])), (0, 0));
 }

@@ -48,6 +48,9 @@ pub fn join(p: &mut Probe) {
     compare_group(p, "after bad protocols", &other.group);
 
     enrol(p, &mut a, "a");
+    if p.version >= 4 {
+        await_group(p, &a.group, "Empty", 0);
+    }
     compare_group(p, "before the first join", &a.group);
     let answer = p.accept("first", &a.join());
     a.adopt(p, "a", &answer);

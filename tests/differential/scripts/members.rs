@@ -71,6 +71,8 @@ impl Member {
         let answer = p.client.call(if instance.is_some() { 5 } else { 3 }, &member.join());
         assert_eq!(answer.error_code, 0);
         member.adopt(p, &format!("first of {group}"), &answer);
+        // Kafka may answer a join before its reads can see the new group.
+        await_group(p, &member.group, "CompletingRebalance", 1);
         member
     }
 
