@@ -4,7 +4,7 @@ use kafka_protocol::ResponseError::UnknownTopicOrPartition;
 
 use super::draft::{Draft, Outcomes, Refusal, refuse};
 use super::image::{Record, Scope};
-use super::topics::check_topic_name;
+use super::topics::{check_topic_name, keep_compacted};
 use crate::config::{Edit, Overrides};
 use crate::types::NodeId;
 
@@ -43,7 +43,10 @@ fn alter(draft: &mut Draft<'_>, alteration: &Alteration) -> Result<(), Refusal> 
     };
     let present = draft.image().overrides(scope);
     let start = if alteration.replace { Overrides::new() } else { present.clone() };
-    let values = draft.settings().edit(scope.level(), start, &alteration.edits)?;
+    let mut values = draft.settings().edit(scope.level(), start, &alteration.edits)?;
+    if let Resource::Topic(name) = &alteration.resource {
+        keep_compacted(name, &mut values)?;
+    }
     if values != *present {
         draft.add(Record::Configs { scope, values });
     }

@@ -30,6 +30,16 @@ pub fn is_internal(name: &str) -> bool {
     matches!(name, "__consumer_offsets" | "__transaction_state")
 }
 
+/// An internal topic is always compacted, and never expires: its records are the broker's own state.
+pub(super) fn keep_compacted(name: &str, configs: &mut Overrides) -> Result<(), Refusal> {
+    if is_internal(name)
+        && configs.entry("cleanup.policy".into()).or_insert_with(|| "compact".into()).trim() != "compact"
+    {
+        return refuse(InvalidConfig, format!("The cleanup.policy of {name} must be compact."));
+    }
+    Ok(())
+}
+
 /// A name that passes is safe in a path and in a log line.
 pub fn check_topic_name(name: &str) -> Result<(), Refusal> {
     let problem = if name.is_empty() || name == "." || name == ".." {
@@ -63,7 +73,8 @@ pub fn create_topics(
             return refuse(InvalidRequest, "Duplicate topic name.");
         }
         check_name_is_free(draft.image(), &topic.name)?;
-        let configs = checked_configs(draft, &topic.configs)?;
+        let mut configs = checked_configs(draft, &topic.configs)?;
+        keep_compacted(&topic.name, &mut configs)?;
         let replicas = match topic.assignments.is_empty() {
             true => place(draft, topic)?,
             false => checked_assignments(draft.image(), topic)?,

@@ -153,6 +153,7 @@ mod tests {
         header.base_sequence.set(sequence);
         header.base_offset.set(offset);
         header.record_count.set(2);
+        header.last_offset_delta.set(1);
         header.max_timestamp.set(-1);
         header
     }

@@ -13,7 +13,11 @@ pub const EXPANDED_MAX_BYTES: usize = 64 << 20;
 const STEP_BYTES: usize = 256 << 10;
 /// Starts the framing that the Java client puts round snappy blocks. Others send one bare block.
 const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
+const XERIAL_VERSIONS: &[u8] = &[0, 0, 0, 1, 0, 0, 0, 1];
 const XERIAL_HEADER_BYTES: usize = 16;
+/// Compressing is slower than expanding, so its steps are smaller.
+const ENCODING_STEP_BYTES: usize = 32 << 10;
+const INFALLIBLE: &str = "compressing into memory cannot fail";
 
 const BROKEN: Malformed = Malformed("the compressed records cannot be decompressed");
 const TOO_LARGE: Malformed = Malformed("the batch expands to more than 64 MiB");
@@ -35,27 +39,74 @@ impl Codec {
     }
 
     pub(super) fn compress(self, plain: &[u8]) -> Vec<u8> {
-        let compressed = || -> io::Result<Vec<u8>> {
-            match self {
-                Codec::None => Ok(plain.to_vec()),
-                Codec::Gzip => {
-                    let mut encoder =
-                        flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
-                    encoder.write_all(plain)?;
-                    encoder.finish()
-                }
-                Codec::Snappy => Ok(snap::raw::Encoder::new().compress_vec(plain)?),
-                Codec::Lz4 => {
-                    let frame =
-                        lz4_flex::frame::FrameInfo::new().block_size(lz4_flex::frame::BlockSize::Max64KB);
-                    let mut encoder = lz4_flex::frame::FrameEncoder::with_frame_info(frame, Vec::new());
-                    encoder.write_all(plain)?;
-                    Ok(encoder.finish()?)
-                }
-                Codec::Zstd => zstd::bulk::compress(plain, zstd::DEFAULT_COMPRESSION_LEVEL),
+        let mut encoder = Encoder::new(self, plain.len());
+        encoder.write(plain);
+        encoder.finish()
+    }
+
+    /// Lets other tasks run meanwhile.
+    pub(super) async fn compress_in_steps<P: Platform>(self, plain: &[u8]) -> Vec<u8> {
+        let mut encoder = Encoder::new(self, plain.len());
+        for step in plain.chunks(ENCODING_STEP_BYTES) {
+            encoder.write(step);
+            P::share_core().await;
+        }
+        encoder.finish()
+    }
+}
+
+enum Encoder {
+    None(Vec<u8>),
+    Gzip(flate2::write::GzEncoder<Vec<u8>>),
+    /// In the Java client's framing, a block for each write.
+    Snappy(Vec<u8>),
+    Lz4(lz4_flex::frame::FrameEncoder<Vec<u8>>),
+    Zstd(zstd::Encoder<'static, Vec<u8>>),
+}
+
+impl Encoder {
+    fn new(codec: Codec, plain_bytes: usize) -> Self {
+        match codec {
+            Codec::None => Self::None(Vec::with_capacity(plain_bytes)),
+            Codec::Gzip => {
+                Self::Gzip(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default()))
             }
+            Codec::Snappy => Self::Snappy([XERIAL_MAGIC, XERIAL_VERSIONS].concat()),
+            Codec::Lz4 => {
+                let frame = lz4_flex::frame::FrameInfo::new().block_size(lz4_flex::frame::BlockSize::Max64KB);
+                Self::Lz4(lz4_flex::frame::FrameEncoder::with_frame_info(frame, Vec::new()))
+            }
+            Codec::Zstd => {
+                let mut encoder =
+                    zstd::Encoder::new(Vec::new(), zstd::DEFAULT_COMPRESSION_LEVEL).expect(INFALLIBLE);
+                encoder.set_pledged_src_size(Some(plain_bytes as u64)).expect(INFALLIBLE);
+                Self::Zstd(encoder)
+            }
+        }
+    }
+
+    fn write(&mut self, plain: &[u8]) {
+        let written = match self {
+            Self::None(out) => out.write_all(plain),
+            Self::Gzip(encoder) => encoder.write_all(plain),
+            Self::Snappy(out) => {
+                let block = snap::raw::Encoder::new().compress_vec(plain).expect(INFALLIBLE);
+                out.extend((block.len() as u32).to_be_bytes());
+                out.write_all(&block)
+            }
+            Self::Lz4(encoder) => encoder.write_all(plain),
+            Self::Zstd(encoder) => encoder.write_all(plain),
         };
-        compressed().expect("compressing into memory cannot fail")
+        written.expect(INFALLIBLE);
+    }
+
+    fn finish(self) -> Vec<u8> {
+        match self {
+            Self::None(out) | Self::Snappy(out) => out,
+            Self::Gzip(encoder) => encoder.finish().expect(INFALLIBLE),
+            Self::Lz4(encoder) => encoder.finish().expect(INFALLIBLE),
+            Self::Zstd(encoder) => encoder.finish().expect(INFALLIBLE),
+        }
     }
 }
 

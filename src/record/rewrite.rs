@@ -6,6 +6,7 @@ use zerocopy::IntoBytes;
 use super::batch::{CODEC_MASK, DELETE_HORIZON, LOG_APPEND_TIME, PREFIX_BYTES};
 use super::build::{put_varint, varint_bytes};
 use super::{BatchHeader, Codec, HEADER_BYTES, Record};
+use crate::platform::Platform;
 
 const NO_TIMESTAMP: i64 = -1;
 
@@ -56,14 +57,14 @@ impl Rewriter {
     }
 
     /// The whole batch, in the original's codec. One without records is a bare header.
-    pub fn finish(self) -> Vec<u8> {
+    pub async fn finish<P: Platform>(self) -> Vec<u8> {
         let Self { mut header, body, .. } = self;
         if body.is_empty() {
             header.attributes &= !(CODEC_MASK | LOG_APPEND_TIME | DELETE_HORIZON);
             header.base_timestamp.set(NO_TIMESTAMP);
             header.max_timestamp.set(NO_TIMESTAMP);
         }
-        let body = header.codec().unwrap_or(Codec::None).compress(&body);
+        let body = header.codec().unwrap_or(Codec::None).compress_in_steps::<P>(&body).await;
         header.length.set((HEADER_BYTES + body.len() - PREFIX_BYTES) as i32);
         header.crc.set(header.checksum(&body));
         [header.as_bytes(), &body].concat()
@@ -109,7 +110,7 @@ mod tests {
                 let mut rewriter = Rewriter::new(batch.header, horizon);
                 let odd = Records::new(&expanded.body).skip(1).step_by(2).take(2);
                 odd.for_each(|record| rewriter.push(&record.unwrap()));
-                rewriter.finish()
+                rewriter.finish::<Sim>().await
             });
             let essence =
                 |r: &Decoded| (r.offset, r.timestamp, r.key.clone(), r.value.clone(), r.headers.clone());

@@ -108,12 +108,18 @@ fn a_large_batch_expands_but_a_bomb_is_refused() {
 }
 
 #[test]
-fn snappy_in_the_java_clients_framing_is_read_and_its_lengths_are_checked() {
+fn snappy_is_read_bare_or_in_the_java_clients_framing_and_its_lengths_are_checked() {
+    let squeeze = |bytes: &[u8]| snap::raw::Encoder::new().compress_vec(bytes).unwrap();
+    let bare = edited(plain(), |header, body| {
+        header.attributes.set(Codec::Snappy as u16);
+        *body = squeeze(body);
+    });
+    assert!(check(bare).is_ok());
     let framed = |overstated: u32| {
         edited(plain(), |header, body| {
             header.attributes.set(Codec::Snappy as u16);
             let mut stream = b"\x82SNAPPY\0\0\0\0\x01\0\0\0\x01".to_vec();
-            for block in body.chunks(20).map(|chunk| Codec::Snappy.compress(chunk)) {
+            for block in body.chunks(20).map(squeeze) {
                 stream.put_u32(block.len() as u32 + overstated);
                 stream.put_slice(&block);
             }

@@ -147,17 +147,18 @@ impl<P: Platform> Store<P> {
         self.checkpoint_with(None).await
     }
 
-    /// Makes a rewritten segment part of its log, or drops it if retention or deletion came first.
-    pub(super) async fn install(self: &Rc<Self>, log: &Rc<Log<P>>, swap: Swap) -> io::Result<()> {
+    /// Makes a rewritten segment part of its log, or drops it and returns `false` if retention or
+    /// deletion came first.
+    pub(super) async fn install(self: &Rc<Self>, log: &Rc<Log<P>>, swap: Swap) -> io::Result<bool> {
         let (store, log, (done, outcome)) = (self.clone(), log.clone(), oneshot::channel());
         // In the foreground queue, because a starved task here would keep the journal from being freed.
         P::spawn(Priority::Foreground, async move {
             let _turn = store.checkpoint_turn.charge(1).await;
             let installed = if log.is_retired() || !swap.fits(&log.layout()) {
-                swap::discard(&log, swap.segment.base, swap.segment.generation).await
+                swap::discard(&log, swap.segment.base, swap.segment.generation).await.map(|()| false)
             } else {
                 log.dirty.set(true);
-                store.checkpoint_with(Some((&log, &swap))).await
+                store.checkpoint_with(Some((&log, &swap))).await.map(|()| true)
             };
             done.send(installed).ok();
         });

@@ -47,6 +47,23 @@ fn describe_shows_configs_replicas_and_offsets_until_the_topic_is_deleted() {
 }
 
 #[test]
+fn a_misspelt_config_cannot_be_deleted() {
+    let broker = broker();
+    ok(&broker, "topic create t");
+    fails(&broker, "topic alter t --delete-config retention.msx", 1, "has no config named retention.msx");
+}
+
+#[test]
+fn the_offsets_topic_is_compacted_whoever_creates_or_alters_it() {
+    let broker = broker();
+    fails(&broker, "topic create __consumer_offsets -c cleanup.policy=delete", 1, "must be compact");
+    ok(&broker, "topic create __consumer_offsets");
+    fails(&broker, "topic alter __consumer_offsets -c cleanup.policy=compact,delete", 1, "must be compact");
+    ok(&broker, "topic alter __consumer_offsets --delete-config cleanup.policy");
+    assert!(ok(&broker, "topic describe __consumer_offsets").contains("compact"));
+}
+
+#[test]
 fn alter_makes_all_of_its_changes_or_none() {
     let broker = broker();
     ok(&broker, "topic create t -c retention.bytes=5000000");

@@ -164,6 +164,16 @@ async fn create(cluster: &mut Cluster, args: Create, json: bool) -> Result<()> {
 
 async fn alter(cluster: &mut Cluster, args: Alter, json: bool) -> Result<()> {
     let Alter { topic, partitions, config, delete_config } = args;
+    if !delete_config.is_empty() {
+        // Brokers accept the deletion of any name, so a misspelt one would seem to have worked.
+        let known = cluster.topic_settings(&topic).await?;
+        if let Some(key) = delete_config.iter().find(|key| !known.iter().any(|setting| setting.name == **key))
+        {
+            anyhow::bail!(
+                "topic {topic} has no config named {key}; `weirlog topic describe {topic} --all-configs` lists them"
+            );
+        }
+    }
     let configures = !config.is_empty() || !delete_config.is_empty();
     if configures {
         // Checked first and done last, so that a refusal of either change leaves the topic as it was.

@@ -20,26 +20,27 @@ pub struct Draft<'a, P: Platform> {
     /// How much is in the file. It is whole blocks until the end.
     written: Position,
     unwritten: Vec<u8>,
+    /// The free space that it leaves on the disk.
+    floor_bytes: u64,
 }
 
 impl<'a, P: Platform> Draft<'a, P> {
     pub async fn begin(log: &'a Log<P>, group: &Group) -> Result<Self, Halt> {
-        // Half of the reserve may go, because compacting is how a nearly full disk gets room again.
-        if log.shared.free_bytes.get() < group.bytes + log.shared.limits.disk_reserve_bytes / 2 {
-            return Err(Halt::NoRoom);
-        }
+        // A draft stays out of the reserve, so as not to stop producers. If they are stopped anyway it may take
+        // half, because compacting is how a nearly full disk gets room again.
+        let floor_bytes = log.shared.limits.disk_reserve_bytes / if log.shared.disk_is_low() { 2 } else { 1 };
         let _files = log.hold_files().await.ok_or(Halt::Unread)?;
         let (generation, appended_ms) = (group.generation, group.appended_ms);
         let segment = Segment { generation, appended_ms, ..Segment::new(group.offsets.start) };
         let path = swap::path(&log.folder, segment.base, generation, LOG);
         P::write(&path, Position(0), Vec::new()).await?;
         let file = P::open(&path, Writes::Plain).await?;
-        Ok(Self { log, segment, file, written: Position(0), unwritten: Vec::new() })
+        Ok(Self { log, segment, file, written: Position(0), unwritten: Vec::new(), floor_bytes })
     }
 
-    pub async fn push(&mut self, batch: &[u8]) -> io::Result<()> {
+    pub async fn push(&mut self, batch: &[u8]) -> Result<(), Halt> {
         if u32::try_from((self.segment.size + batch.len()).0).is_err() {
-            return Err(io::Error::other("a segment would grow past 4 GiB"));
+            return Err(io::Error::other("a segment would grow past 4 GiB").into());
         }
         self.segment.push(BatchHeader::at(batch).expect("a whole batch"), self.segment.appended_ms);
         self.unwritten.extend_from_slice(batch);
@@ -49,7 +50,10 @@ impl<'a, P: Platform> Draft<'a, P> {
         Ok(())
     }
 
-    async fn write(&mut self, bytes: usize) -> io::Result<()> {
+    async fn write(&mut self, bytes: usize) -> Result<(), Halt> {
+        if P::free_bytes(&self.log.shared.data_dir).await? < self.floor_bytes + bytes as u64 {
+            return Err(Halt::NoRoom);
+        }
         let mut buffer = P::buffer(bytes);
         buffer.as_mut().copy_from_slice(self.unwritten.drain(..bytes).as_slice());
         self.file.write(self.written, buffer).await?;

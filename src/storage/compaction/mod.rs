@@ -11,6 +11,7 @@ mod plan;
 mod sieve;
 pub(super) mod swap;
 
+use std::cell::Cell;
 use std::io;
 use std::ops::Range;
 use std::rc::Rc;
@@ -37,7 +38,7 @@ enum Halt {
     /// Retention or deletion took the records, or the reader has reported damage.
     #[error("its records cannot be read")]
     Unread,
-    #[error("the disk has no room for a copy of a segment")]
+    #[error("the disk has no room for what stays of a segment")]
     NoRoom,
     #[error(transparent)]
     Malformed(#[from] Malformed),
@@ -97,8 +98,13 @@ impl<P: Platform> Compactor<P> {
         let new = log.layout().first_unclean()..end;
         let reach = self.note_keys(log, new, &mut keys).await?;
         let config = log.state.borrow().config.clone();
-        let sieve =
-            Sieve { keys: &keys, reach, now_ms: P::wall_ms(), tombstone_life_ms: config.delete_retention_ms };
+        let sieve = Sieve {
+            keys: &keys,
+            reach,
+            now_ms: P::wall_ms(),
+            tombstone_life_ms: config.delete_retention_ms,
+            keyless: Cell::new(0),
+        };
         let groups = plan::groups(&log.layout(), reach, config.segment_bytes);
         for group in groups {
             let draft = Draft::begin(log, &group).await?;
@@ -111,7 +117,16 @@ impl<P: Platform> Compactor<P> {
                     return Err(halt);
                 }
             };
-            self.store.install(log, swap).await?;
+            // Going on would count what is left of this group as clean, and later expire the tombstones it needs.
+            if !self.store.install(log, swap).await? {
+                return Err(Halt::Unread);
+            }
+        }
+        if let keyless @ 1.. = sieve.keyless.get() {
+            tracing::warn!(
+                "compaction dropped {keyless} records without a key from {}",
+                log.folder.0.display()
+            );
         }
         keys.release::<P>().await;
         Ok(reach)

@@ -1,6 +1,7 @@
 //! Decides which of a batch's records stay.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 
 use super::RECORDS_PER_TURN;
 use super::keys::Keys;
@@ -14,6 +15,8 @@ pub struct Sieve<'a> {
     pub reach: Offset,
     pub now_ms: i64,
     pub tombstone_life_ms: i64,
+    /// Counts the records that went for lack of a key. They are from before the topic was a compacted one.
+    pub keyless: Cell<u64>,
 }
 
 impl Sieve<'_> {
@@ -46,6 +49,7 @@ impl Sieve<'_> {
             let record = record?;
             let verdict = stays(&record);
             has_tombstones |= verdict && record.value.is_none();
+            self.keyless.update(|count| count + u64::from(!verdict && record.key.is_none()));
             verdicts.push(verdict);
         }
         let new_horizon =
@@ -65,6 +69,6 @@ impl Sieve<'_> {
                 P::share_core().await;
             }
         }
-        Ok(Some(rewriter.finish().into()))
+        Ok(Some(rewriter.finish::<P>().await.into()))
     }
 }

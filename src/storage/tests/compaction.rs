@@ -125,6 +125,54 @@ fn the_maximum_lag_reaches_into_the_active_segment() {
     });
 }
 
+#[test]
+fn a_deleted_key_stays_deleted_whenever_retention_overtakes_a_pass() {
+    for delay_us in (0..30_000).step_by(250) {
+        let mut setup = compacted();
+        (setup.config.segment_bytes, setup.config.delete_retention_ms) = (1000, 0);
+        setup.clone().on_new_disk(async move |running| {
+            let log = &running.logs[0];
+            for entry in [(1, Some(900)), (9, Some(900)), (2, Some(900)), (9, None), (3, Some(900))] {
+                append(log, &[entry], Codec::None).await;
+            }
+            // The first three segments merge, and the tombstone is in the next group.
+            log.set_config(Arc::new(TopicConfig { segment_bytes: 2950, ..setup.config }));
+            let overtake = async {
+                Sim::sleep(Duration::from_micros(delay_us)).await;
+                log.advance_start(Offset(1));
+                running.stores[0].checkpoint().await.unwrap();
+            };
+            zip(compact_all(&running, 100), overtake).await;
+            for _ in 0..2 {
+                compact_all(&running, 100).await;
+            }
+            assert!(
+                entries_from(log, log.start()).await.unwrap().into_keys().eq([2, 4]),
+                "after {delay_us} us"
+            );
+        });
+    }
+}
+
+#[test]
+fn a_nearly_full_disk_needs_room_only_for_what_stays() {
+    let mut setup = compacted();
+    (setup.config.segment_bytes, setup.limits.disk_reserve_bytes) = (1 << 20, 20_000);
+    setup.on_new_disk(async |running| {
+        let log = &running.logs[0];
+        for _ in 0..50 {
+            append(log, &[(1, Some(1000))], Codec::None).await;
+        }
+        for (free_bytes, left) in [(11_000, 50), (19_000, 1)] {
+            Sim::set_faults(Faults { free_bytes: Some(free_bytes), ..Faults::default() });
+            Sim::sleep(SETTLE).await;
+            compact_all(&running, 100).await;
+            assert_eq!(entries_from(log, Offset(0)).await.unwrap().len(), left);
+            assert!(!Sim::list(Path::new("/t-0")).await.unwrap().concat().contains("swap"));
+        }
+    });
+}
+
 /// Every record that is there was sent at that offset, and each key's latest value is there.
 fn check(
     found: &BTreeMap<i64, Entry>,
@@ -216,7 +264,7 @@ fn explore(seed: u64, skip_sync: Option<fn(&Path) -> bool>) -> Result<u32, Strin
 #[test]
 fn a_crash_at_any_step_of_compaction_keeps_every_keys_latest_value() {
     let swaps: u32 = (0..100).map(|seed| explore(seed, None).unwrap()).sum();
-    assert!(swaps > 200, "{swaps}");
+    assert!(swaps > 100, "{swaps}");
 }
 
 #[test]

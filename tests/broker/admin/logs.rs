@@ -48,7 +48,7 @@ fn each_bad_deletion_of_records_gets_kafkas_code() {
     for (topic, policy, answer) in [
         ("c", "compact", (44, -1)),
         ("cd", "compact,delete", (0, 0)),
-        ("__consumer_offsets", "delete", (17, -1)),
+        ("__consumer_offsets", "compact", (17, -1)),
     ] {
         client.create(topic, 1, &[("cleanup.policy", policy)]);
         assert_eq!(trim(&mut client, 2, topic, &[(0, 0)]), [answer]);
