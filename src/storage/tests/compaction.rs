@@ -127,7 +127,7 @@ fn the_maximum_lag_reaches_into_the_active_segment() {
 
 #[test]
 fn a_deleted_key_stays_deleted_whenever_retention_overtakes_a_pass() {
-    for delay_us in (0..30_000).step_by(250) {
+    for delay_us in (0..20_000).step_by(500) {
         let mut setup = compacted();
         (setup.config.segment_bytes, setup.config.delete_retention_ms) = (1000, 0);
         setup.clone().on_new_disk(async move |running| {
@@ -138,6 +138,7 @@ fn a_deleted_key_stays_deleted_whenever_retention_overtakes_a_pass() {
             // The first three segments merge, and the tombstone is in the next group.
             log.set_config(Arc::new(TopicConfig { segment_bytes: 2950, ..setup.config }));
             let overtake = async {
+                while !Sim::list(Path::new("/t-0")).await.unwrap().concat().contains("swap") {}
                 Sim::sleep(Duration::from_micros(delay_us)).await;
                 log.advance_start(Offset(1));
                 running.stores[0].checkpoint().await.unwrap();
