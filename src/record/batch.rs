@@ -7,6 +7,7 @@ use super::Codec;
 use crate::types::{LeaderEpoch, Offset};
 
 pub const HEADER_BYTES: usize = size_of::<BatchHeader>();
+pub const NO_TIMESTAMP: i64 = -1;
 pub(super) const MAGIC: u8 = 2;
 /// The base offset and the length itself, which `length` leaves out.
 pub(super) const PREFIX_BYTES: usize = 12;

@@ -7,7 +7,7 @@ mod records;
 mod rewrite;
 mod validate;
 
-pub use batch::{Batch, BatchHeader, HEADER_BYTES, batches};
+pub use batch::{Batch, BatchHeader, HEADER_BYTES, NO_TIMESTAMP, batches};
 pub use build::BatchBuilder;
 pub use compression::{Codec, Inflater};
 pub use records::{Malformed, Record, Records};

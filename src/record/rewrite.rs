@@ -3,12 +3,10 @@
 use bytes::BytesMut;
 use zerocopy::IntoBytes;
 
-use super::batch::{CODEC_MASK, DELETE_HORIZON, LOG_APPEND_TIME, PREFIX_BYTES};
+use super::batch::{CODEC_MASK, DELETE_HORIZON, LOG_APPEND_TIME, NO_TIMESTAMP, PREFIX_BYTES};
 use super::build::{put_varint, varint_bytes};
 use super::{BatchHeader, Codec, HEADER_BYTES, Record};
 use crate::platform::Platform;
-
-const NO_TIMESTAMP: i64 = -1;
 
 pub struct Rewriter {
     original: BatchHeader,

@@ -6,7 +6,7 @@ use std::cell::Cell;
 use bytes::{Buf, Bytes};
 use kafka_protocol::ResponseError;
 
-use super::batch::{DELETE_HORIZON, LOG_APPEND_TIME, MAGIC, PREFIX_BYTES};
+use super::batch::{DELETE_HORIZON, LOG_APPEND_TIME, MAGIC, NO_TIMESTAMP, PREFIX_BYTES};
 use super::compression::EXPANDED_MAX_BYTES;
 use super::records::Malformed;
 use super::{Batch, BatchHeader, Codec, HEADER_BYTES, Inflater, Records};
@@ -179,7 +179,6 @@ async fn check_compressed<P: Platform>(
 
 /// Returns the latest timestamp.
 fn check_records(header: &BatchHeader, body: &[u8], rules: &Rules<'_>) -> Result<i64, Rejection> {
-    const NO_TIMESTAMP: i64 = -1;
     let topic = rules.topic;
     let earliest = rules.now_ms.saturating_sub(topic.timestamp_before_max_ms);
     let allowed = earliest..=rules.now_ms.saturating_add(topic.timestamp_after_max_ms);

@@ -4,10 +4,8 @@
 
 use super::index::{INTERVAL_BYTES, Index, OffsetEntry, TimeEntry};
 use crate::config::TopicConfig;
-use crate::record::BatchHeader;
+use crate::record::{BatchHeader, NO_TIMESTAMP};
 use crate::types::{LeaderEpoch, Offset, Position};
-
-pub const NO_TIMESTAMP: i64 = -1;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Segment {
@@ -121,6 +119,11 @@ impl Layout {
     /// Where the next compaction starts to note keys.
     pub fn first_unclean(&self) -> Offset {
         self.clean_end.max(self.start)
+    }
+
+    /// The segments that hold readable offsets, the active one last.
+    pub fn live(&self) -> &[Segment] {
+        &self.segments[self.index_of(self.start)..]
     }
 
     /// Which segment holds `offset`, or would.

@@ -140,8 +140,7 @@ impl<P: Platform> Log<P> {
 
     /// The size of the segments that hold readable offsets.
     pub fn size_bytes(&self) -> u64 {
-        let layout = self.layout();
-        layout.segments[layout.index_of(layout.start)..].iter().map(|segment| segment.size.0).sum()
+        self.layout().live().iter().map(|segment| segment.size.0).sum()
     }
 
     pub fn set_config(&self, config: Arc<TopicConfig>) {

@@ -53,7 +53,7 @@ impl<P: Platform> Log<P> {
 
 /// As in Kafka, a segment goes when its newest record is too old, or when the rest still fill the quota.
 fn retained_from(layout: &Layout, config: &TopicConfig, committed: Offset, now_ms: i64) -> Offset {
-    let live = &layout.segments[layout.index_of(layout.start)..];
+    let live = layout.live();
     let mut rest_bytes: u64 = live.iter().map(|segment| segment.size.0).sum();
     let mut start = layout.start;
     for segment in live.iter().take_while(|_| config.delete) {

@@ -20,7 +20,7 @@ impl<P: Platform> Log<P> {
     /// The latest timestamp of any retained segment, if a record has one.
     pub fn max_timestamp(&self) -> Option<i64> {
         let layout = self.layout();
-        let live = layout.segments[layout.index_of(layout.start)..].iter();
+        let live = layout.live().iter();
         live.map(|segment| segment.max_timestamp).max().filter(|latest| *latest >= 0)
     }
 

@@ -27,7 +27,7 @@ pub fn must_roll(layout: &Layout, config: &TopicConfig, now_ms: i64) -> bool {
 
 /// The readable segments that have a successor, each with its end.
 fn sealed(layout: &Layout) -> impl Iterator<Item = (&Segment, Offset)> {
-    layout.segments[layout.index_of(layout.start)..].windows(2).map(|pair| (&pair[0], pair[1].base))
+    layout.live().windows(2).map(|pair| (&pair[0], pair[1].base))
 }
 
 /// The offset to compact up to, if it is time. It is a segment's end, and not above `limit`.
