@@ -14,6 +14,8 @@ mod record;
 
 mod protocol;
 
+mod peer;
+
 mod storage;
 
 mod partition;

@@ -4,15 +4,32 @@
 use std::collections::BTreeSet;
 
 use kafka_protocol::ResponseError;
+use serde::{Deserialize, Serialize};
 
 use super::image::{Image, Record};
 use crate::config::{BadEdit, BrokerConfig, Settings};
 use crate::types::NodeId;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "(i16, String)", into = "(i16, String)")]
 pub struct Refusal {
     pub error: ResponseError,
     pub message: String,
+}
+
+impl From<(i16, String)> for Refusal {
+    fn from((code, message): (i16, String)) -> Self {
+        Self {
+            error: ResponseError::try_from_code(code).unwrap_or(ResponseError::UnknownServerError),
+            message,
+        }
+    }
+}
+
+impl From<Refusal> for (i16, String) {
+    fn from(refusal: Refusal) -> Self {
+        (refusal.error.code(), refusal.message)
+    }
 }
 
 /// One outcome for each item of a request, in order.

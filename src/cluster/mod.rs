@@ -9,6 +9,7 @@ mod draft;
 mod growth;
 mod identity;
 mod image;
+mod log;
 mod quorum;
 mod replicas;
 mod topics;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::cluster::ClusterConfig;
 use super::groups::GroupConfig;
 use super::layers::{Layers, Source};
 use super::listeners::{self, Listener};
@@ -46,6 +47,7 @@ pub struct BrokerConfig {
     pub cleaner_keys_bytes: usize,
     pub fetch_sessions: usize,
     pub groups: GroupConfig,
+    pub cluster: ClusterConfig,
     /// The keys that were set and have a row in the table. No other key is kept, so `Debug` shows no secret.
     pub(super) values: BTreeMap<String, String>,
 }
@@ -83,6 +85,7 @@ impl BrokerConfig {
             cleaner_keys_bytes: layers.get(&table::CLEANER_KEYS_BYTES),
             fetch_sessions: layers.get(&table::FETCH_SESSIONS),
             groups: GroupConfig::resolve(&layers),
+            cluster: ClusterConfig::default(),
             values,
         }
     }

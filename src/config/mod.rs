@@ -5,6 +5,7 @@
 //! the crate: what the operator should hear comes back in [`Loaded`].
 
 mod broker;
+mod cluster;
 mod describe;
 #[cfg(test)]
 mod docs;
@@ -29,6 +30,7 @@ mod units;
 mod value;
 
 pub use broker::{BrokerConfig, PARTITIONS_PER_REQUEST_MAX};
+pub use cluster::ClusterConfig;
 pub use describe::Described;
 pub use edit::{BadEdit, Edit, Level};
 pub use endpoint::Endpoint;

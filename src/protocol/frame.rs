@@ -108,6 +108,14 @@ pub struct Gathered {
     bytes: usize,
 }
 
+impl From<Bytes> for Gathered {
+    fn from(slice: Bytes) -> Self {
+        let mut gathered = Self::default();
+        gathered.push(slice);
+        gathered
+    }
+}
+
 impl Gathered {
     pub fn push(&mut self, slice: Bytes) {
         if !slice.is_empty() {

@@ -1,0 +1,14 @@
+//! Connections between nodes. One opens with a handshake, and then carries any number of calls at once,
+//! answered in any order. What the calls mean is the business of the modules that make them.
+
+mod dialer;
+mod hello;
+mod link;
+mod serve;
+mod wire;
+
+pub use dialer::Dialer;
+pub use hello::{Hello, Me, Purpose, is_hello};
+pub use link::{Link, LinkError};
+pub use serve::{serve, welcome};
+pub use wire::{from_json, to_json};
