@@ -39,7 +39,10 @@ async fn run(config: Arc<BrokerConfig>, plan: Plan, stop: impl Future<Output = (
     let direct_io = check_file_system(&config).await?;
 
     let identity = Identity::establish::<Uring>(dir, config.node_id.map(NodeId)).await?;
-    let quorum = Quorum::open(dir, &identity).await?;
+    let me = Arc::new(crate::peer::Me { node: identity.node_id, cluster_id: Default::default() });
+    identity.cluster_id.clone().map(|id| me.cluster_id.set(id));
+    let quorum = Quorum::open(config.clone(), identity.clone(), me.clone(), None).await?;
+    let identity = Identity { cluster_id: me.cluster_id.get().cloned(), ..identity };
     metadata_floor::check::<Uring>(dir, &quorum.image()).await?;
     let (controller, handle) = Controller::new(quorum.clone(), config.clone(), identity.node_id);
     let image = controller.register(&registration(&config, &identity, &listeners)).await?;
@@ -83,7 +86,7 @@ async fn run(config: Arc<BrokerConfig>, plan: Plan, stop: impl Future<Output = (
         Ok(fleet.close().await?)
     };
     or(or(failure, control), clean_stop).await?;
-    quorum.close().await;
+    crate::cluster::log::MetadataLog::close(&quorum).await;
     tracing::info!("stopped");
     Ok(())
 }

@@ -1,5 +1,6 @@
-//! A data directory's identity: which cluster, node and Raft member it belongs to. It is drawn once.
+//! A data directory's identity: which cluster, node and Raft member it belongs to. It is given once.
 
+use std::io;
 use std::path::Path;
 
 use anyhow::bail;
@@ -9,14 +10,15 @@ use uuid::Uuid;
 use super::quorum::{self, decode, encode};
 use crate::platform::{Platform, random_uuid};
 use crate::storage::{Envelope, StorageError};
-use crate::types::{NodeId, uuid_text};
+use crate::types::NodeId;
 
 const ENVELOPE: Envelope = Envelope { magic: b"WEIRIDEN", version: 1 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Identity {
-    pub cluster_id: String,
+    /// Empty until the node has founded or found its cluster.
+    pub cluster_id: Option<String>,
     pub node_id: NodeId,
     pub directory: Uuid,
     /// Never reused: a node that loses its disk has lost its votes too, and must return as a stranger.
@@ -51,12 +53,21 @@ impl Identity {
             );
         }
         let identity = Self {
-            cluster_id: uuid_text(random_uuid::<P>()),
+            cluster_id: None,
             node_id: node_id.unwrap_or_default(),
             directory: random_uuid::<P>(),
             raft_id: P::random(),
         };
         ENVELOPE.save::<P>(&path, &encode(&identity)).await?;
         Ok(identity)
+    }
+
+    /// Makes the directory a cluster's, durably and for good.
+    pub async fn join<P: Platform>(&mut self, data_dir: &Path, cluster_id: String) -> io::Result<()> {
+        assert!(self.cluster_id.as_ref().is_none_or(|id| *id == cluster_id), "a node has one cluster");
+        let joined = Self { cluster_id: Some(cluster_id), ..self.clone() };
+        ENVELOPE.save::<P>(&data_dir.join("identity"), &encode(&joined)).await?;
+        *self = joined;
+        Ok(())
     }
 }

@@ -9,7 +9,7 @@ mod draft;
 mod growth;
 mod identity;
 mod image;
-mod log;
+pub mod log;
 mod quorum;
 mod replicas;
 mod topics;

@@ -53,7 +53,7 @@ pub async fn metadata<P: Platform>(call: &Call<P>, request: MetadataRequest) -> 
     let identity = &call.shard.node.identity;
     let mut response = MetadataResponse::default()
         .with_brokers(brokers(&call.shard.view(), &call.client.listener))
-        .with_cluster_id(Some(text(&identity.cluster_id)))
+        .with_cluster_id(Some(text(identity.cluster_id.as_deref().unwrap_or_default())))
         .with_controller_id(BrokerId(identity.node_id.0))
         .with_topics(topics);
     if request.include_cluster_authorized_operations {
@@ -84,7 +84,7 @@ pub async fn describe_cluster<P: Platform>(
     });
     let identity = &call.shard.node.identity;
     response
-        .with_cluster_id(text(&identity.cluster_id))
+        .with_cluster_id(text(identity.cluster_id.as_deref().unwrap_or_default()))
         .with_controller_id(BrokerId(identity.node_id.0))
         .with_brokers(brokers.collect())
 }

@@ -16,6 +16,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use anyhow::Context;
+use bytes::Bytes;
 use openraft::error::{Fatal, RPCError, RaftError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{
@@ -27,10 +28,14 @@ pub use log_file::create_empty_log;
 pub use stored::{decode, encode};
 
 use super::image::{Change, Image};
-use super::{Identity, MetadataLog};
-use crate::platform::Platform;
+use super::log::{self, NotLeading, QuorumReport, Roster, Seat, SeatChange};
+use super::{Identity, Refusal};
+use crate::config::{BrokerConfig, Endpoint};
+use crate::peer::{Hello, Me};
 use crate::platform::uring::Uring;
+use crate::platform::{Platform, Signal, random_uuid};
 use crate::storage::StorageError;
+use crate::types::uuid_text;
 use log_store::LogStore;
 use machine::Machine;
 use stored::Member;
@@ -46,16 +51,29 @@ const ENTRIES_BETWEEN_SNAPSHOTS: u64 = 64;
 pub struct Quorum {
     raft: Raft<Types>,
     image: Rc<RefCell<Image>>,
+    seat: Seat,
+    changed: Rc<Signal>,
 }
 
 impl Quorum {
     /// Opens the log, founding a quorum of one if it is new, and waits until this node leads and has applied it.
-    pub async fn open(data_dir: &Path, identity: &Identity) -> anyhow::Result<Self> {
+    pub async fn open(
+        config: Arc<BrokerConfig>,
+        mut identity: Identity,
+        me: Arc<Me>,
+        address: Option<Endpoint>,
+    ) -> anyhow::Result<Self> {
+        let data_dir = &config.data_dir;
+        if identity.cluster_id.is_none() {
+            let id = uuid_text(random_uuid::<Uring>());
+            identity.join::<Uring>(data_dir, id.clone()).await?;
+            me.cluster_id.get_or_init(|| id);
+        }
+        let seat = Seat { node: identity.node_id, directory: identity.directory, address, voter: true };
         let store = LogStore::<Uring>::open(data_dir).await?;
         let machine = Machine::<Uring>::open(data_dir, store.purged()).await?;
         let image = machine.image();
         let config = Config {
-            cluster_name: identity.cluster_id.clone(),
             heartbeat_interval: 100,
             election_timeout_min: 300,
             election_timeout_max: 600,
@@ -69,11 +87,7 @@ impl Quorum {
         }
         raft.wait(None).state(ServerState::Leader, "leading a quorum of one").await?;
         raft.ensure_linearizable().await?;
-        Ok(Self { raft, image })
-    }
-
-    pub async fn close(&self) {
-        self.raft.shutdown().await.ok();
+        Ok(Self { raft, image, seat, changed: Rc::default() })
     }
 }
 
@@ -82,7 +96,48 @@ pub async fn verify_files<P: Platform>(data_dir: &Path) -> Result<(), StorageErr
     machine::ENVELOPE.load::<P>(&log_file::metadata_dir(data_dir).join("snapshot")).await.map(drop)
 }
 
-impl MetadataLog for Quorum {
+impl log::MetadataLog for Quorum {
+    fn image(&self) -> Image {
+        self.image.borrow().clone()
+    }
+
+    fn roster(&self) -> Roster {
+        Roster { leader: Some(self.seat.node), members: vec![self.seat.clone()] }
+    }
+
+    fn changed(&self) -> &Signal {
+        &self.changed
+    }
+
+    async fn run(&self) -> anyhow::Error {
+        let stopped = self.raft.wait(None).metrics(|now| now.running_state.is_err(), "a failure").await;
+        anyhow::anyhow!("the metadata log has failed: {:?}", stopped.map(|now| now.running_state))
+    }
+
+    async fn answer(&self, _: &Hello, _: Bytes) -> Option<Bytes> {
+        None
+    }
+
+    async fn close(&self) {
+        self.raft.shutdown().await.ok();
+    }
+
+    async fn propose(&self, change: Change) -> Result<bool, NotLeading> {
+        let applied = self.raft.client_write(change).await.map_err(|_| NotLeading)?.data;
+        self.changed.raise();
+        Ok(applied)
+    }
+
+    async fn change_seat(&self, _: SeatChange) -> Result<Result<(), Refusal>, NotLeading> {
+        Err(NotLeading)
+    }
+
+    fn report(&self) -> Result<QuorumReport, NotLeading> {
+        Err(NotLeading)
+    }
+}
+
+impl super::controller::MetadataLog for Quorum {
     async fn propose(&self, change: Change) -> anyhow::Result<bool> {
         Ok(self.raft.client_write(change).await.context("cannot write to the metadata log")?.data)
     }
