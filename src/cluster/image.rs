@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::config::{BrokerConfig, Endpoint, Level, NO_OVERRIDES, Overrides, Settings};
-use crate::types::{LeaderEpoch, NodeId, TopicId};
+use crate::types::{LeaderEpoch, NodeId, Offset, PartitionId, TopicId};
 
 /// One entry of the metadata log. Its records apply together or not at all.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,6 +27,10 @@ pub struct Change {
 pub enum Record {
     /// A broker process has started.
     Broker(Registration),
+    /// A registered broker has fallen silent, come back, or stopped.
+    Standing { node: NodeId, standing: Standing },
+    /// A broker is gone for good, with its settings.
+    BrokerRemoved { node: NodeId },
     /// A new topic.
     Topic(Arc<Topic>),
     /// New states for some of a topic's partitions.
@@ -39,6 +43,17 @@ pub enum Record {
     PartitionsAdded { topic: TopicId, states: Vec<PartitionState> },
     /// All the overrides that a scope now has.
     Configs { scope: Scope, values: Overrides },
+    /// These partitions got leaders that may lack committed records. It changes nothing, and is for the operator.
+    Risked { risk: Risk, partitions: Vec<PartitionId> },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Risk {
+    /// An operator or a topic's setting chose not to wait for the replicas that are known to be complete.
+    UncleanElection,
+    /// All of those lost their disks.
+    NoCompleteReplica,
 }
 
 /// Where overrides apply.
@@ -65,9 +80,13 @@ impl Scope {
 pub struct Registration {
     pub id: NodeId,
     pub directory: Uuid,
+    /// Drawn anew by each process.
+    pub incarnation: Uuid,
     pub rack: Option<String>,
     /// The advertised address of each listener, by its name.
     pub listeners: BTreeMap<String, Endpoint>,
+    /// The name of the listener that followers connect to.
+    pub inter_broker_listener: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,6 +95,17 @@ pub struct Broker {
     /// The log index of its registration, so each start has a higher one.
     pub epoch: u64,
     pub registration: Registration,
+    pub standing: Standing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Standing {
+    /// Only such a broker leads, or is in sync.
+    Active,
+    Fenced,
+    /// It stopped on purpose, and is active again only by registering.
+    Left,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -88,6 +118,15 @@ pub struct Topic {
     pub partitions: Vec<PartitionState>,
 }
 
+impl Topic {
+    pub fn states(&self) -> impl Iterator<Item = (PartitionId, &PartitionState)> {
+        (0..).zip(&self.partitions).map(|(index, state)| (PartitionId { topic: self.id, index }, state))
+    }
+}
+
+/// The epoch of a log's last batch, and the offset after it. The greater of two is the more complete log.
+pub type LogEnd = (Option<LeaderEpoch>, Offset);
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct PartitionState {
@@ -98,6 +137,8 @@ pub struct PartitionState {
     /// Rises with every change to this state.
     pub partition_epoch: i32,
     pub isr: Vec<NodeId>,
+    /// With fewer in sync, nothing is committed. It is decided here so that leader and controller agree.
+    pub min_isr: usize,
     /// Replicas outside the in-sync set that hold all that is committed, and those that did when last seen.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub elr: Vec<NodeId>,
@@ -108,6 +149,47 @@ pub struct PartitionState {
     pub adding: Vec<NodeId>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub removing: Vec<NodeId>,
+    /// The answers that a recovery has so far. `None` is a damaged log.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reported: Vec<(NodeId, Option<LogEnd>)>,
+}
+
+impl PartitionState {
+    /// Whether this replica is known to hold all that is committed.
+    pub fn is_complete(&self, node: NodeId) -> bool {
+        self.isr.contains(&node) || self.elr.contains(&node)
+    }
+
+    /// Whether an election may depend on this replica's log.
+    pub fn relies_on(&self, node: NodeId) -> bool {
+        self.is_complete(node) || self.last_known_elr.contains(&node)
+    }
+
+    /// The replicas whose logs must be compared to find a leader. None, while any is known to be complete.
+    pub fn recovers_from(&self) -> &[NodeId] {
+        if !self.isr.is_empty() || !self.elr.is_empty() {
+            &[]
+        } else if self.last_known_elr.is_empty() {
+            &self.replicas
+        } else {
+            &self.last_known_elr
+        }
+    }
+
+    /// Whether recovery wants this replica's log end, and has not got it.
+    pub fn awaits_report(&self, node: NodeId) -> bool {
+        let asked = self.recovers_from();
+        asked.len() > 1 && asked.contains(&node) && self.reported.iter().all(|(reporter, _)| *reporter != node)
+    }
+
+    pub fn is_moving(&self) -> bool {
+        !self.adding.is_empty() || !self.removing.is_empty()
+    }
+
+    /// As it will be once any reassignment has finished.
+    pub fn replication_factor(&self) -> usize {
+        self.replicas.len() - self.removing.len()
+    }
 }
 
 /// The metadata after some entry. A clone shares its structure, so it is cheap at any size.
@@ -131,6 +213,19 @@ pub fn collision_key(name: &str) -> String {
 }
 
 impl Image {
+    pub fn is_active(&self, node: NodeId) -> bool {
+        self.brokers.get(&node).is_some_and(|broker| broker.standing == Standing::Active)
+    }
+
+    /// The broker, unless it has another epoch than this.
+    pub fn broker_at(&self, node: NodeId, epoch: u64) -> Option<&Broker> {
+        self.brokers.get(&node).filter(|broker| broker.epoch == epoch)
+    }
+
+    pub fn partition(&self, id: PartitionId) -> Option<&PartitionState> {
+        self.topics.get(&id.topic)?.partitions.get(usize::try_from(id.index).ok()?)
+    }
+
     /// The topic that has this name, or one that collides with it.
     pub fn topic_like(&self, name: &str) -> Option<&Arc<Topic>> {
         self.topics.get(self.names.get(&collision_key(name))?)
@@ -170,8 +265,17 @@ impl Image {
     pub(super) fn apply_record(&mut self, record: Record) {
         match record {
             Record::Broker(registration) => {
-                self.brokers.insert(registration.id, Broker { epoch: self.version, registration });
+                let broker = Broker { epoch: self.version, registration, standing: Standing::Active };
+                self.brokers.insert(broker.registration.id, broker);
             }
+            Record::Standing { node, standing } => {
+                self.brokers.get_mut(&node).expect("decided on this image").standing = standing;
+            }
+            Record::BrokerRemoved { node } => {
+                self.brokers.remove(&node);
+                self.broker_configs.remove(&node);
+            }
+            Record::Risked { .. } => {}
             Record::Topic(topic) => self.add_topic(topic),
             Record::Partitions { topic, states } => {
                 let topic = self.topic_mut(topic);

@@ -14,7 +14,7 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 
 use super::Call;
-use crate::cluster::{Growth, NewTopic, Outcomes, Refusal, Topic, TopicRef, refuse};
+use crate::cluster::{CreateTopics, DeleteTopics, GrowTopics, Growth, NewTopic, Outcomes, Refusal, Topic, TopicRef, refuse};
 use crate::config::Settings;
 use crate::platform::Platform;
 use crate::protocol::text;
@@ -48,7 +48,7 @@ pub async fn create_topics<P: Platform>(
 ) -> CreateTopicsResponse {
     let node = &call.shard.node;
     let wanted = request.topics.iter().map(new_topic).collect();
-    let outcomes = node.controller.create_topics(wanted, request.validate_only).await;
+    let outcomes = node.controller.decide(CreateTopics { wanted, validate_only: request.validate_only }).await;
     let outcomes = or_stopping(outcomes, request.topics.len());
     let view = call.shard.view();
     let mut results = Vec::new();
@@ -104,7 +104,8 @@ pub async fn create_partitions<P: Platform>(
             .as_ref()
             .map(|all| all.iter().map(|one| nodes(&one.broker_ids)).collect()),
     });
-    let outcomes = call.shard.node.controller.grow_topics(wanted.collect(), request.validate_only).await;
+    let decision = GrowTopics { wanted: wanted.collect(), validate_only: request.validate_only };
+let outcomes = call.shard.node.controller.decide(decision).await;
     let outcomes = or_stopping(outcomes, request.topics.len());
     let results =
         once_each(request.topics.into_iter().map(|asked| asked.name), outcomes).map(|(name, outcome)| {
@@ -129,7 +130,7 @@ pub async fn delete_topics<P: Platform>(
     let wanted: Vec<_> = named.chain(either).collect();
     let node = &call.shard.node;
     let outcomes = if node.config.delete_topics {
-        or_stopping(node.controller.delete_topics(wanted.clone()).await, wanted.len())
+        or_stopping(node.controller.decide(DeleteTopics { wanted: wanted.clone() }).await, wanted.len())
     } else {
         // The code for this came with version 3.
         let error = if call.version < 3 {

@@ -10,7 +10,7 @@ use kafka_protocol::messages::{
 use super::resource;
 use crate::broker::api::Call;
 use crate::broker::api::topics::{code_and_message, or_stopping};
-use crate::cluster::{Alteration, Outcomes, Refusal, refuse, repeated};
+use crate::cluster::{AlterConfigs, Alteration, Outcomes, Refusal, refuse, repeated};
 use crate::config::Edit;
 use crate::platform::Platform;
 
@@ -92,7 +92,7 @@ async fn alter<P: Platform>(
     };
     let mut outcomes: Outcomes<()> = asked.iter().map(read).collect();
     let count = wanted.len();
-    let decided = or_stopping(node.controller.alter_configs(wanted, validate_only).await, count);
+    let decided = or_stopping(node.controller.decide(AlterConfigs { wanted, validate_only }).await, count);
     for (outcome, decided) in outcomes.iter_mut().filter(|outcome| outcome.is_ok()).zip(decided) {
         *outcome = decided;
     }

@@ -1,14 +1,11 @@
-//! A decision in the making: the records so far, and the image as it would be after them. Each item of a
-//! request is judged beside those before it. Refusals carry Kafka's codes.
+//! Why the controller says no, under Kafka's codes.
 
 use std::collections::BTreeSet;
 
 use kafka_protocol::ResponseError;
 use serde::{Deserialize, Serialize};
 
-use super::image::{Image, Record};
-use crate::config::{BadEdit, BrokerConfig, Settings};
-use crate::types::NodeId;
+use crate::config::BadEdit;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "(i16, String)", into = "(i16, String)")]
@@ -52,34 +49,4 @@ impl From<BadEdit> for Refusal {
 pub fn repeated<T: Ord + Clone>(items: impl IntoIterator<Item = T>) -> BTreeSet<T> {
     let mut seen = BTreeSet::new();
     items.into_iter().filter(|item| !seen.insert(item.clone())).collect()
-}
-
-pub struct Draft<'a> {
-    pub config: &'a BrokerConfig,
-    node: NodeId,
-    image: Image,
-    records: Vec<Record>,
-}
-
-impl<'a> Draft<'a> {
-    pub fn new(image: Image, config: &'a BrokerConfig, node: NodeId) -> Self {
-        Self { config, node, image, records: Vec::new() }
-    }
-
-    pub fn image(&self) -> &Image {
-        &self.image
-    }
-
-    pub fn settings(&self) -> Settings<'_> {
-        self.image.settings(self.config, self.node)
-    }
-
-    pub fn add(&mut self, record: Record) {
-        self.image.apply_record(record.clone());
-        self.records.push(record);
-    }
-
-    pub fn into_records(self) -> Vec<Record> {
-        self.records
-    }
 }

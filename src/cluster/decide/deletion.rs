@@ -3,20 +3,34 @@
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError::*;
+use serde::{Deserialize, Serialize};
 
-use super::draft::{Draft, Outcomes, Refusal, refuse, repeated};
-use super::image::{Image, Record, Topic};
 use super::topics::{UNKNOWN_TOPIC, is_internal};
+use super::{Decision, Draft, Outcomes, Refusal, refuse, repeated};
+use crate::cluster::image::{Image, Record, Topic};
 use crate::types::TopicId;
 
 /// A topic as a request names it. Exactly one of the two is right.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct TopicRef {
     pub name: Option<String>,
     pub id: Option<TopicId>,
 }
 
-pub fn delete_topics(draft: &mut Draft<'_>, wanted: &[TopicRef]) -> Outcomes<Arc<Topic>> {
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DeleteTopics {
+    pub wanted: Vec<TopicRef>,
+}
+
+impl Decision for DeleteTopics {
+    type Outcome = Outcomes<Arc<Topic>>;
+
+    fn decide(&self, draft: &mut Draft<'_>) -> Self::Outcome {
+        delete_topics(draft, &self.wanted)
+    }
+}
+
+fn delete_topics(draft: &mut Draft<'_>, wanted: &[TopicRef]) -> Outcomes<Arc<Topic>> {
     let same_words = repeated(wanted);
     let found: Vec<_> =
         wanted.iter().map(|topic| find(draft.image(), topic, same_words.contains(topic))).collect();

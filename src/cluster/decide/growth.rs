@@ -1,14 +1,15 @@
 //! Decides whether and how a topic gets more partitions.
 
 use kafka_protocol::ResponseError::*;
+use serde::{Deserialize, Serialize};
 
-use super::draft::{Draft, Outcomes, Refusal, refuse, repeated};
-use super::image::{Image, Record, Topic};
-use super::replicas::{self, Room};
+use super::placement::Placer;
 use super::topics::{UNKNOWN_TOPIC, is_internal};
+use super::{Decision, Draft, Outcomes, Refusal, refuse, repeated, replicas};
+use crate::cluster::image::{Record, Topic};
 use crate::types::NodeId;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Growth {
     pub name: String,
     /// How many partitions the topic should have in all.
@@ -17,19 +18,34 @@ pub struct Growth {
     pub assignments: Option<Vec<Vec<NodeId>>>,
 }
 
-pub fn grow_topics(draft: &mut Draft<'_>, mut room: Room, wanted: &[Growth]) -> Outcomes<()> {
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GrowTopics {
+    pub wanted: Vec<Growth>,
+    pub validate_only: bool,
+}
+
+impl Decision for GrowTopics {
+    type Outcome = Outcomes<()>;
+
+    fn decide(&self, draft: &mut Draft<'_>) -> Outcomes<()> {
+        draft.rehearse_if(self.validate_only, |draft| grow_topics(draft, &self.wanted))
+    }
+}
+
+fn grow_topics(draft: &mut Draft<'_>, wanted: &[Growth]) -> Outcomes<()> {
     let repeated = repeated(wanted.iter().map(|growth| &growth.name));
-    let mut added_before = 0;
+    let (mut placer, mut added_before) = (Placer::new(draft), 0);
     let grow = |growth: &Growth| {
         if repeated.contains(&growth.name) {
             return refuse(InvalidRequest, "Duplicate topic name.");
         }
-        let Some(topic) = draft.image().topic_named(&growth.name) else {
+        let Some(topic) = draft.image().topic_named(&growth.name).cloned() else {
             return refuse(UnknownTopicOrPartition, UNKNOWN_TOPIC);
         };
-        let added = count_added(topic, growth.count)?;
+        let added = count_added(&topic, growth.count)?;
         replicas::check_request_size(added_before + added)?;
-        let states = room.take(draft, new_replicas(draft.image(), topic, added, growth)?)?;
+        let chosen = new_replicas(draft, &mut placer, &topic, added, growth)?;
+let states = replicas::first_states(draft, &topic.configs, chosen)?;
         added_before += added;
         draft.add(Record::PartitionsAdded { topic: topic.id, states });
         Ok(())
@@ -56,19 +72,20 @@ fn count_added(topic: &Topic, count: i32) -> Result<usize, Refusal> {
 }
 
 fn new_replicas(
-    image: &Image,
+    draft: &Draft<'_>,
+    placer: &mut Placer,
     topic: &Topic,
     added: usize,
     growth: &Growth,
 ) -> Result<Vec<Vec<NodeId>>, Refusal> {
-    let factor = topic.partitions[0].replicas.len();
-    let Some(given) = &growth.assignments else { return replicas::place(image, added, factor) };
+    let factor = topic.partitions[0].replication_factor();
+    let Some(given) = &growth.assignments else { return placer.place(&topic.partitions, added, factor) };
     if given.len() != added {
         let message = format!("Adding {added} partition(s) takes as many assignments, not {}.", given.len());
         return refuse(InvalidReplicaAssignment, message);
     }
     for (index, chosen) in (topic.partitions.len()..).zip(given) {
-        replicas::check_assignment(image, index, chosen, factor)?;
+        replicas::check_assignment(draft, index, chosen, factor)?;
     }
     Ok(given.clone())
 }

@@ -3,23 +3,26 @@
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError::*;
+use serde::{Deserialize, Serialize};
 
-use super::draft::{Draft, Outcomes, Refusal, refuse, repeated};
-use super::image::{Image, Record, Topic};
-use super::replicas::{self, Room};
+use super::placement::Placer;
+use super::{Decision, Draft, Outcomes, Refusal, refuse, repeated, replicas};
+use crate::cluster::image::{Image, Record, Topic};
 use crate::config::{Edit, Level, Overrides};
-use crate::types::{NodeId, TopicId};
+use crate::types::{NodeId, PartitionId, TopicId};
 
 /// Kafka's words, which its tools print.
 pub const UNKNOWN_TOPIC: &str = "This server does not host this topic-partition.";
+pub const INTERNAL_TOPICS: [&str; 2] = ["__consumer_offsets", "__transaction_state"];
 /// With `-99999`, a longer name would not fit a folder's 255 bytes.
 const NAME_MAX_BYTES: usize = 249;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct NewTopic {
     pub name: String,
     /// `None` takes the broker's default.
     pub partitions: Option<i32>,
+    /// `None` takes the default too, which for an internal topic is as many as the cluster allows.
     pub replication_factor: Option<i16>,
     /// Each partition's index and replicas, if the client places them itself.
     pub assignments: Vec<(i32, Vec<NodeId>)>,
@@ -27,7 +30,14 @@ pub struct NewTopic {
 }
 
 pub fn is_internal(name: &str) -> bool {
-    matches!(name, "__consumer_offsets" | "__transaction_state")
+    INTERNAL_TOPICS.contains(&name)
+}
+
+/// How many replicas an internal topic should have in the cluster as it is.
+pub(super) fn internal_width(draft: &Draft<'_>) -> usize {
+    let image = draft.image();
+    let able = image.brokers.keys().filter(|node| image.is_active(**node) && !draft.is_cordoned(**node));
+    able.count().min(draft.config.groups.topic_replication_factor as usize)
 }
 
 /// An internal topic is always compacted, and never expires: its records are the broker's own state.
@@ -54,12 +64,32 @@ pub fn check_topic_name(name: &str) -> Result<(), Refusal> {
     refuse(InvalidTopicException, format!("Topic name is invalid: {problem}"))
 }
 
-pub fn create_topics(
-    draft: &mut Draft<'_>,
-    mut room: Room,
-    wanted: &[NewTopic],
-    new_id: impl Fn() -> TopicId,
-) -> Outcomes<Arc<Topic>> {
+pub(super) fn find_partition(image: &Image, name: &str, index: i32) -> Result<PartitionId, Refusal> {
+    let Some(topic) = image.topic_named(name) else {
+        return refuse(UnknownTopicOrPartition, "The topic does not exist.");
+    };
+    let id = PartitionId { topic: topic.id, index };
+    match image.partition(id) {
+        Some(_) => Ok(id),
+        None => refuse(UnknownTopicOrPartition, format!("The topic has no partition {index}.")),
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CreateTopics {
+    pub wanted: Vec<NewTopic>,
+    pub validate_only: bool,
+}
+
+impl Decision for CreateTopics {
+    type Outcome = Outcomes<Arc<Topic>>;
+
+    fn decide(&self, draft: &mut Draft<'_>) -> Self::Outcome {
+        draft.rehearse_if(self.validate_only, |draft| create_topics(draft, &self.wanted))
+    }
+}
+
+fn create_topics(draft: &mut Draft<'_>, wanted: &[NewTopic]) -> Outcomes<Arc<Topic>> {
     let count = |topic: &NewTopic| match topic.assignments.len() {
         0 => topic.partitions.unwrap_or(draft.config.num_partitions).max(0) as usize,
         assigned => assigned,
@@ -68,6 +98,7 @@ pub fn create_topics(
         return vec![Err(refusal); wanted.len()];
     }
     let repeated = repeated(wanted.iter().map(|topic| &topic.name));
+    let mut placer = Placer::new(draft);
     let create = |topic: &NewTopic| {
         if repeated.contains(&topic.name) {
             return refuse(InvalidRequest, "Duplicate topic name.");
@@ -75,12 +106,13 @@ pub fn create_topics(
         check_name_is_free(draft.image(), &topic.name)?;
         let mut configs = checked_configs(draft, &topic.configs)?;
         keep_compacted(&topic.name, &mut configs)?;
-        let replicas = match topic.assignments.is_empty() {
-            true => place(draft, topic)?,
-            false => checked_assignments(draft.image(), topic)?,
+        let chosen = match topic.assignments.is_empty() {
+            true => place(draft, &mut placer, topic)?,
+            false => checked_assignments(draft, topic)?,
         };
-        let partitions = room.take(draft, replicas)?;
-        let created = Arc::new(Topic { id: new_id(), name: topic.name.as_str().into(), configs, partitions });
+        let partitions = replicas::first_states(draft, &configs, chosen)?;
+let id = TopicId((draft.new_id)());
+        let created = Arc::new(Topic { id, name: topic.name.as_str().into(), configs, partitions });
         draft.add(Record::Topic(created.clone()));
         Ok(created)
     };
@@ -112,8 +144,11 @@ fn checked_configs(draft: &Draft<'_>, configs: &[(String, Option<String>)]) -> R
     Ok(draft.settings().edit(Level::Topic, Overrides::new(), &edits)?)
 }
 
-fn place(draft: &Draft<'_>, topic: &NewTopic) -> Result<Vec<Vec<NodeId>>, Refusal> {
-    let factor = topic.replication_factor.unwrap_or(draft.config.default_replication_factor);
+fn place(draft: &Draft<'_>, placer: &mut Placer, topic: &NewTopic) -> Result<Vec<Vec<NodeId>>, Refusal> {
+    let factor = topic.replication_factor.unwrap_or_else(|| match is_internal(&topic.name) {
+true => internal_width(draft).max(1) as i16,
+false => draft.config.default_replication_factor,
+});
     let partitions = topic.partitions.unwrap_or(draft.config.num_partitions);
     if factor < 1 {
         return refuse(
@@ -124,10 +159,10 @@ fn place(draft: &Draft<'_>, topic: &NewTopic) -> Result<Vec<Vec<NodeId>>, Refusa
     if partitions < 1 {
         return refuse(InvalidPartitions, "Number of partitions was set to an invalid non-positive value.");
     }
-    replicas::place(draft.image(), partitions as usize, factor as usize)
+    placer.place(&[], partitions as usize, factor as usize)
 }
 
-fn checked_assignments(image: &Image, topic: &NewTopic) -> Result<Vec<Vec<NodeId>>, Refusal> {
+fn checked_assignments(draft: &Draft<'_>, topic: &NewTopic) -> Result<Vec<Vec<NodeId>>, Refusal> {
     if topic.partitions.is_some() || topic.replication_factor.is_some() {
         return refuse(
             InvalidRequest,
@@ -140,7 +175,7 @@ fn checked_assignments(image: &Image, topic: &NewTopic) -> Result<Vec<Vec<NodeId
         if usize::try_from(*index) != Ok(expected) {
             return refuse(InvalidReplicaAssignment, "Partitions must be numbered from 0, each once.");
         }
-        replicas::check_assignment(image, expected, chosen, assignments[0].1.len())?;
+        replicas::check_assignment(draft, expected, chosen, assignments[0].1.len())?;
     }
     Ok(assignments.into_iter().map(|(_, replicas)| replicas).collect())
 }

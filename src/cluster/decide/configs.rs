@@ -1,15 +1,16 @@
 //! Decides changes to the settings of topics, brokers and the cluster.
 
-use kafka_protocol::ResponseError::UnknownTopicOrPartition;
+use kafka_protocol::ResponseError::{InvalidConfig, UnknownTopicOrPartition};
+use serde::{Deserialize, Serialize};
 
-use super::draft::{Draft, Outcomes, Refusal, refuse};
-use super::image::{Record, Scope};
 use super::topics::{check_topic_name, keep_compacted};
+use super::{Decision, Draft, Outcomes, Refusal, refuse};
+use crate::cluster::image::{Record, Scope};
 use crate::config::{Edit, Overrides};
 use crate::types::NodeId;
 
 /// What a request about settings names.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Resource {
     Topic(String),
     Broker(NodeId),
@@ -17,7 +18,7 @@ pub enum Resource {
     Cluster,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Alteration {
     pub resource: Resource,
     /// Whether the edits start from no overrides, and so replace them all.
@@ -25,8 +26,20 @@ pub struct Alteration {
     pub edits: Vec<(String, Edit)>,
 }
 
-pub fn alter_configs(draft: &mut Draft<'_>, wanted: &[Alteration]) -> Outcomes<()> {
-    wanted.iter().map(|alteration| alter(draft, alteration)).collect()
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AlterConfigs {
+    pub wanted: Vec<Alteration>,
+    pub validate_only: bool,
+}
+
+impl Decision for AlterConfigs {
+    type Outcome = Outcomes<()>;
+
+    fn decide(&self, draft: &mut Draft<'_>) -> Outcomes<()> {
+        draft.rehearse_if(self.validate_only, |draft| {
+            self.wanted.iter().map(|alteration| alter(draft, alteration)).collect()
+        })
+    }
 }
 
 fn alter(draft: &mut Draft<'_>, alteration: &Alteration) -> Result<(), Refusal> {
@@ -47,8 +60,17 @@ fn alter(draft: &mut Draft<'_>, alteration: &Alteration) -> Result<(), Refusal> 
     if let Resource::Topic(name) = &alteration.resource {
         keep_compacted(name, &mut values)?;
     }
+    // Leader and controller must agree on it, whichever brokers they are.
+    if matches!(scope, Scope::Broker(_)) && values.contains_key("min.insync.replicas") {
+        return refuse(InvalidConfig, "Set min.insync.replicas for a topic or for all brokers, not for one.");
+    }
     if values != *present {
         draft.add(Record::Configs { scope, values });
+        let topics = draft.image().topics.clone();
+        match scope {
+            Scope::Topic(id) => draft.enforce_policy(&topics[&id]),
+            _ => topics.values().for_each(|topic| draft.enforce_policy(topic)),
+        }
     }
     Ok(())
 }
