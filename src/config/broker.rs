@@ -12,7 +12,7 @@ use super::table;
 use super::units::parse_cpu_list;
 
 /// Stands for "never", and can still be added to an instant or counted in 64-bit nanoseconds.
-const DURATION_MAX: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+pub(super) const DURATION_MAX: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 /// The most partitions that one request may create.
 pub const PARTITIONS_PER_REQUEST_MAX: usize = 10_000;
@@ -22,7 +22,7 @@ pub const PARTITIONS_PER_REQUEST_MAX: usize = 10_000;
 pub struct BrokerConfig {
     pub node_id: Option<i32>,
     pub rack: Option<String>,
-    /// Never empty.
+    /// For clients. Empty only on a node that is no broker.
     pub listeners: Vec<Listener>,
     pub data_dir: PathBuf,
     pub shards: Option<usize>,
@@ -85,7 +85,7 @@ impl BrokerConfig {
             cleaner_keys_bytes: layers.get(&table::CLEANER_KEYS_BYTES),
             fetch_sessions: layers.get(&table::FETCH_SESSIONS),
             groups: GroupConfig::resolve(&layers),
-            cluster: ClusterConfig::default(),
+            cluster: ClusterConfig::alone(&layers),
             values,
         }
     }

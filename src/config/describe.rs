@@ -114,7 +114,7 @@ mod tests {
         assert_eq!(shown(&topic, "segment.ms"), "18000000");
         assert_eq!(shown(&topic, "flush.ms"), "9223372036854775807");
         assert_eq!(shown(&topic, "remote.storage.enable"), "false");
-        assert!(topic.iter().all(|entry| entry.value.is_some()));
+        assert!(topic.iter().all(|entry| entry.value.is_some() || entry.name == "min.insync.replicas"));
 
         let broker = settings.describe_broker(3);
         assert_eq!(shown(&broker, "log.retention.ms"), retention);

@@ -4,11 +4,13 @@
 use super::error::{printable, printable_value};
 use super::layers::{Layers, Source};
 use super::live::{NO_OVERRIDES, Overrides, Settings};
-use super::setting::{Effect, Setting};
+use super::setting::{Effect, Scope, Setting};
 use super::table;
-use super::value::{Value, ValueType, items};
+use super::value::{Kind, Value, ValueType, items};
 
 const VALUE_MAX_BYTES: usize = 4096;
+/// A list of throttled replicas grows with its topic. This is as much as a classic protocol string holds.
+const REPLICA_LIST_MAX_BYTES: usize = i16::MAX as usize;
 
 #[derive(Clone, Debug)]
 pub enum Edit {
@@ -56,9 +58,19 @@ impl Level {
             Self::Topic => BadEdit::InvalidConfig(format!("Unknown topic config name: {}", shown())),
             _ => BadEdit::InvalidRequest(format!("Cannot update these configs dynamically: [{}]", shown())),
         })?;
-        let value = match text.len() {
-            ..=VALUE_MAX_BYTES => setting.check(text).and_then(|_| setting.kind.parse(text)),
-            _ => Err(format!("Value must be at most {VALUE_MAX_BYTES} bytes long")),
+        if self == Self::Cluster && setting.scope == Scope::RunningBroker {
+            return Err(BadEdit::InvalidRequest(format!(
+                "Cannot update these configs at default cluster level, broker id must be specified: [{key}]"
+            )));
+        }
+        let bytes_max = match setting.kind {
+            Kind::ThrottledReplicas => REPLICA_LIST_MAX_BYTES,
+            _ => VALUE_MAX_BYTES,
+        };
+        let value = if text.len() <= bytes_max {
+            setting.check(text).and_then(|_| setting.kind.parse(text))
+        } else {
+            Err(format!("Value must be at most {bytes_max} bytes long"))
         };
         let value = value.and_then(|value| match value {
             // As at the start: whoever meant "no limit" would lose every topic's data.
@@ -210,10 +222,26 @@ mod tests {
     }
 
     #[test]
+    fn a_cordon_is_set_for_one_broker_at_a_time() {
+        assert_eq!(
+            set(Level::Broker, "cordoned.log.dirs", "*"),
+            Ok(overrides(&[("cordoned.log.dirs", "*")]))
+        );
+        assert!(matches!(set(Level::Cluster, "cordoned.log.dirs", "*"), Err(BadEdit::InvalidRequest(_))));
+    }
+
+    #[test]
+    fn a_large_topic_can_list_its_throttled_replicas() {
+        let list = |count| (0..count).map(|index| format!("{index}:1")).collect::<Vec<_>>().join(",");
+        assert!(set(Level::Topic, "leader.replication.throttled.replicas", &list(3000)).is_ok());
+        assert!(set(Level::Topic, "leader.replication.throttled.replicas", &list(9000)).is_err());
+    }
+
+    #[test]
     fn overrides_that_do_nothing_say_so() {
         assert_eq!(Level::Topic.why_ignored("compression.type", "producer"), None);
         assert!(Level::Topic.why_ignored("compression.type", "zstd").is_some());
-        assert!(Level::Topic.why_ignored("leader.replication.throttled.replicas", "0:1,1:2").is_some());
+        assert!(Level::Broker.why_ignored("replica.alter.log.dirs.io.max.bytes.per.second", "1").is_some());
         assert!(Level::Cluster.why_ignored("log.flush.interval.messages", "1").is_some());
     }
 }

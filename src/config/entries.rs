@@ -30,6 +30,10 @@ impl Entry {
         }
     }
 
+    pub fn number(&self) -> Option<i64> {
+        self.value.parse().ok()
+    }
+
     pub fn warning(&self, problem: &str) -> String {
         self.error(problem).to_string()
     }

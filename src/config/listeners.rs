@@ -1,5 +1,5 @@
 //! Turns Kafka's listener keys into the sockets to open. Every listener it returns is plaintext by the
-//! user's own configuration; the controller's listeners are left out.
+//! user's own configuration.
 
 use super::endpoint::Endpoint;
 use super::entries::{Entries, Entry};
@@ -7,10 +7,10 @@ use super::error::ConfigError;
 use super::table;
 use super::value::items;
 
-const PLAINTEXT: &str = "PLAINTEXT";
+pub(super) const PLAINTEXT: &str = "PLAINTEXT";
 const PROTOCOLS: [&str; 4] = [PLAINTEXT, "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
 
-/// A socket for clients.
+/// A socket for clients, or for the quorum.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listener {
     /// In upper case.
@@ -24,39 +24,53 @@ pub(super) fn defaults() -> Vec<Listener> {
     parse(table::LISTENERS.default.unwrap_or_default()).expect("the default listener is well formed")
 }
 
-/// The listeners to open. `listen` takes the place of the `listeners` key.
+/// The listeners for clients, of which there may be none. `listen` takes the place of the `listeners` key.
 pub(super) fn for_clients(
     entries: &Entries,
     listen: Option<&Endpoint>,
 ) -> Result<Vec<Listener>, ConfigError> {
     let mut listeners = match (listen, entries.deciding(&table::LISTENERS)) {
         (Some(bind), _) => vec![Listener { name: PLAINTEXT.into(), bind: bind.clone(), advertised: None }],
-        (None, Some(entry)) => configured(entries, entry)?,
+        (None, Some(entry)) => configured(entry)?,
         (None, None) => defaults(),
     };
+    listeners.retain(|listener| listen.is_some() || !is_controller(entries, &listener.name));
     for listener in &listeners {
         check_protocol(entries, &listener.name)?;
     }
-    if let Some(entry) = entries.deciding(&table::ADVERTISED_LISTENERS) {
-        advertise(entries, entry, &mut listeners)?;
-    }
+    advertise(entries, &mut listeners, |name| !is_controller(entries, name))?;
     Ok(listeners)
 }
 
-/// Every address, bound or advertised, that the configuration gives this node's controller.
-pub(super) fn controller_endpoints(entries: &Entries) -> Vec<Endpoint> {
-    [&table::LISTENERS, &table::ADVERTISED_LISTENERS]
-        .into_iter()
-        .filter_map(|setting| parse(&entries.deciding(setting)?.value).ok())
-        .flatten()
-        .filter(|listener| is_controller(entries, &listener.name))
-        .map(|listener| listener.bind)
-        .collect()
+/// The first of `controller.listener.names` that `listeners` has. Its protocol is not checked yet.
+pub(super) fn for_controller(entries: &Entries) -> Result<Option<Listener>, ConfigError> {
+    let Some(entry) = entries.deciding(&table::LISTENERS) else { return Ok(None) };
+    let listeners = configured(entry)?;
+    let named = |name: &str| listeners.iter().find(|listener| listener.name.eq_ignore_ascii_case(name));
+    let Some(first) = controller_names(entries).find_map(named) else { return Ok(None) };
+    let mut listener = first.clone();
+    advertise(entries, std::slice::from_mut(&mut listener), |name| name == first.name)?;
+    Ok(Some(listener))
+}
+
+/// Forgets the addresses that are advertised to clients, and keeps the controller's.
+pub(super) fn unadvertise_clients(entries: &mut Entries) {
+    let Some(entry) = entries.deciding(&table::ADVERTISED_LISTENERS) else { return };
+    let stays = |item: &&str| item.split_once("://").is_some_and(|(name, _)| is_controller(entries, name));
+    let kept = items(&entry.value).filter(stays).collect::<Vec<_>>().join(",");
+    let (key, origin) = (entry.key.clone(), entry.origin.clone());
+    entries.unset(&table::ADVERTISED_LISTENERS);
+    if !kept.is_empty() {
+        entries.set(&key, &kept, origin);
+    }
+}
+
+pub(super) fn controller_names(entries: &Entries) -> impl Iterator<Item = &str> {
+    entries.deciding(&table::CONTROLLER_LISTENER_NAMES).into_iter().flat_map(|entry| items(&entry.value))
 }
 
 fn is_controller(entries: &Entries, name: &str) -> bool {
-    let names = entries.get("controller.listener.names");
-    names.is_some_and(|entry| items(&entry.value).any(|item| item.eq_ignore_ascii_case(name)))
+    controller_names(entries).any(|item| item.eq_ignore_ascii_case(name))
 }
 
 fn parse(list: &str) -> Result<Vec<Listener>, String> {
@@ -79,8 +93,8 @@ fn parse(list: &str) -> Result<Vec<Listener>, String> {
     Ok(listeners)
 }
 
-fn configured(entries: &Entries, entry: &Entry) -> Result<Vec<Listener>, ConfigError> {
-    let mut listeners = parse(&entry.value).map_err(|problem| entry.error(problem))?;
+fn configured(entry: &Entry) -> Result<Vec<Listener>, ConfigError> {
+    let listeners = parse(&entry.value).map_err(|problem| entry.error(problem))?;
     for (index, listener) in listeners.iter().enumerate() {
         if listeners[..index].iter().any(|earlier| ports_clash(&earlier.bind, &listener.bind)) {
             return Err(
@@ -88,20 +102,16 @@ fn configured(entries: &Entries, entry: &Entry) -> Result<Vec<Listener>, ConfigE
             );
         }
     }
-    listeners.retain(|listener| !is_controller(entries, &listener.name));
-    if listeners.is_empty() {
-        return Err(entry.error("no listener is for clients; add one such as PLAINTEXT://localhost:9092"));
-    }
     Ok(listeners)
 }
 
 /// As in Kafka, an IPv4 and an IPv6 address may share a port.
-fn ports_clash(a: &Endpoint, b: &Endpoint) -> bool {
+pub(super) fn ports_clash(a: &Endpoint, b: &Endpoint) -> bool {
     let families_differ = a.ip().zip(b.ip()).is_some_and(|(a, b)| a.is_ipv4() != b.is_ipv4());
     a.port == b.port && a.port != 0 && !families_differ
 }
 
-fn check_protocol(entries: &Entries, name: &str) -> Result<(), ConfigError> {
+pub(super) fn check_protocol(entries: &Entries, name: &str) -> Result<(), ConfigError> {
     let map = entries.deciding(&table::PROTOCOL_MAP);
     let mut mapped = None;
     if let Some(map) = map {
@@ -116,27 +126,39 @@ fn check_protocol(entries: &Entries, name: &str) -> Result<(), ConfigError> {
     let protocol = PROTOCOLS.into_iter().find(|known| known.eq_ignore_ascii_case(mapped.unwrap_or(name)));
     let problem = match protocol {
         Some(PLAINTEXT) => return Ok(()),
+        // As in Kafka, a controller listener needs no entry in the map.
+        None if mapped.is_none() && is_controller(entries, name) => return Ok(()),
         Some(protocol) => format!(
             "listener {name} uses {protocol}, but weirlog has no TLS or SASL and will not serve it \
              unprotected; remove it from listeners or make it PLAINTEXT"
         ),
         None => format!(
             "listener {name} has no known security protocol; give it {name}:PLAINTEXT in \
-             listener.security.protocol.map"
+             listener.security.protocol.map, or name it in controller.listener.names"
         ),
     };
-    let cause = if mapped.is_some() { map } else { entries.deciding(&table::LISTENERS) };
+    let cause = match mapped {
+        Some(_) => map,
+        None if is_controller(entries, name) => entries.deciding(&table::CONTROLLER_LISTENER_NAMES),
+        None => entries.deciding(&table::LISTENERS),
+    };
     Err(cause.expect("a listener that is neither configured nor mapped is PLAINTEXT").error(problem))
 }
 
-fn advertise(entries: &Entries, entry: &Entry, listeners: &mut [Listener]) -> Result<(), ConfigError> {
+/// Gives `listeners` the advertised addresses whose names `concerns` picks.
+fn advertise(
+    entries: &Entries,
+    listeners: &mut [Listener],
+    concerns: impl Fn(&str) -> bool,
+) -> Result<(), ConfigError> {
+    let Some(entry) = entries.deciding(&table::ADVERTISED_LISTENERS) else { return Ok(()) };
     for Listener { name, bind: address, .. } in parse(&entry.value).map_err(|problem| entry.error(problem))? {
-        if is_controller(entries, &name) {
+        if !concerns(&name) {
             continue;
         }
         if address.is_wildcard() && !address.host.is_empty() {
             let problem = format!(
-                "clients cannot connect to {}; advertise a name or address they can reach",
+                "others cannot connect to {}; advertise a name or address they can reach",
                 address.host
             );
             return Err(entry.error(problem));

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use super::broker::BrokerConfig;
 use super::layers::{Layers, Source};
+use super::setting::Setting;
+use super::table;
 use super::topic::TopicConfig;
 
 /// The keys that one place sets, with their values.
@@ -24,6 +26,26 @@ pub struct Settings<'a> {
 impl<'a> Settings<'a> {
     pub fn topic_config(self, overrides: &Overrides) -> TopicConfig {
         TopicConfig::resolve(&Layers(&self.under(overrides)))
+    }
+
+    /// Bytes a second, and never 0.
+    pub fn leader_throttle(self) -> Option<u64> {
+        self.rate(&table::LEADER_THROTTLE)
+    }
+
+    /// Bytes a second, and never 0.
+    pub fn follower_throttle(self) -> Option<u64> {
+        self.rate(&table::FOLLOWER_THROTTLE)
+    }
+
+    /// Whether the broker is to get no new replicas.
+    pub fn is_cordoned(self) -> bool {
+        !Layers(&[(Source::DynamicBroker, self.broker)]).get::<String>(&table::CORDONED_DIRS).is_empty()
+    }
+
+    fn rate(self, setting: &Setting) -> Option<u64> {
+        let rate: i64 = Layers(&self.under(&NO_OVERRIDES)).get(setting);
+        (rate < i64::MAX).then_some(rate.max(1) as u64)
     }
 
     pub(super) fn under(self, topic: &'a Overrides) -> [(Source, &'a Overrides); 4] {
@@ -63,6 +85,15 @@ pub(super) mod tests {
         assert_eq!(retention(&[], &broker, &cluster), Some(6));
         assert_eq!(retention(&[], &[], &cluster), Some(7));
         assert_eq!(retention(&[], &[], &[]), Some(120_000));
+    }
+
+    #[test]
+    fn throttles_and_cordons_are_off_until_set() {
+        let state = |s: Settings<'_>| (s.leader_throttle(), s.follower_throttle(), s.is_cordoned());
+        assert_eq!(state(settings(&[("cordoned.log.dirs", "")], &[], &[])), (None, None, false));
+        let broker = [("leader.replication.throttled.rate", "5"), ("cordoned.log.dirs", "/data")];
+        let cluster = [("follower.replication.throttled.rate", "0")];
+        assert_eq!(state(settings(&broker, &cluster, &[])), (Some(5), Some(1), true));
     }
 
     #[test]

@@ -4,18 +4,17 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::broker::{BrokerConfig, PARTITIONS_PER_REQUEST_MAX};
+use super::broker::BrokerConfig;
+use super::doubts::QUOTES;
 use super::endpoint::Endpoint;
 use super::entries::{Entries, Entry};
 use super::error::{ConfigError, Origin, printable};
-use super::setting::{Effect, Setting};
+use super::setting::{Effect, Scope, Setting};
 use super::value::items;
-use super::{keys, listeners, refusals, table};
+use super::{doubts, keys, listeners, membership, refusals, table};
 
 /// Enough to fix by hand. More means that the file is not a broker's configuration.
 const UNKNOWN_WARNINGS_MAX: usize = 20;
-
-const QUOTES: [char; 2] = ['"', '\''];
 
 /// What the command line gave. Flags beat overrides, which beat the file.
 #[derive(Clone, Debug, Default)]
@@ -24,7 +23,7 @@ pub struct Sources {
     /// Each is `KEY=VALUE`.
     pub overrides: Vec<String>,
     pub data_dir: Option<PathBuf>,
-    /// Replaces `listeners`, and the file's `advertised.listeners`.
+    /// Replaces the listeners for clients, and what the file advertises for them.
     pub listen: Option<Endpoint>,
     pub shards: Option<usize>,
     pub cpus: Option<Vec<usize>>,
@@ -42,31 +41,31 @@ pub struct Loaded {
 pub fn load(sources: &Sources) -> Result<Loaded, ConfigError> {
     let mut entries = sources.file.as_deref().map(Entries::from_file).transpose()?.unwrap_or_default();
     // Taken first, so that replacing the file's listeners does not make its own quorum look foreign.
-    let mut controller = listeners::controller_endpoints(&entries);
+    let written = listeners::for_controller(&entries).ok().flatten();
     if sources.listen.is_some() {
-        entries.unset(&table::ADVERTISED_LISTENERS);
+        listeners::unadvertise_clients(&mut entries);
     }
     entries.overlay(Entries::from_overrides(&sources.overrides)?);
     apply_flags(&mut entries, sources);
-    controller.extend(listeners::controller_endpoints(&entries));
 
     refusals::check_security(&entries)?;
     let Sorted { values, ignored, unknown } = sort(&entries)?;
     check_combinations(&entries)?;
     let mut config = BrokerConfig::resolve(values, Vec::new());
-    refusals::check_alone(&entries, config.node_id, &controller)?;
-    config.listeners = listeners::for_clients(&entries, sources.listen.as_ref())?;
+    let joined = membership::resolve(&entries, sources.listen.as_ref(), written, &mut config)?;
     if let Some(data_dir) = &sources.data_dir {
         config.data_dir.clone_from(data_dir);
         config.values.insert("log.dirs".into(), data_dir.to_string_lossy().into());
     }
     if let Some(listen) = &sources.listen {
-        config.values.insert("listeners".into(), format!("PLAINTEXT://{listen}"));
+        let controller = config.cluster.controller_listener.as_ref();
+        let controller = controller.map(|it| format!(",{}://{}", it.name, it.bind)).unwrap_or_default();
+        config.values.insert("listeners".into(), format!("PLAINTEXT://{listen}{controller}"));
     }
 
-    let notices = notice(&ignored, &controller).into_iter().collect();
+    let notices = joined.into_iter().chain(notice(&ignored)).collect();
     let mut warnings = unknown_warnings(&unknown);
-    warnings.extend(doubts(&entries, &config));
+    warnings.extend(doubts::about(&entries, &config));
     Ok(Loaded { config, notices, warnings })
 }
 
@@ -96,6 +95,7 @@ fn sort(entries: &Entries) -> Result<Sorted<'_>, ConfigError> {
     let mut sorted = Sorted::default();
     for entry in entries.iter() {
         match table::by_broker_key(&entry.key) {
+            Some(setting) if setting.scope == Scope::RunningBroker => sorted.ignored.push(entry),
             Some(setting) => {
                 if check(entries, entry, setting)? != Effect::Applied {
                     sorted.ignored.push(entry);
@@ -129,7 +129,7 @@ fn check(entries: &Entries, entry: &Entry, setting: &Setting) -> Result<Effect, 
 
 /// The rules that a type and its bounds cannot express.
 fn check_combinations(entries: &Entries) -> Result<(), ConfigError> {
-    let id = |key| entries.get(key).and_then(|entry| Some((entry, number(entry).filter(|id| *id >= 0)?)));
+    let id = |key| entries.get(key).and_then(|entry| Some((entry, entry.number().filter(|id| *id >= 0)?)));
     if let Some(((_, node_id), (entry, broker_id))) = id("node.id").zip(id("broker.id"))
         && node_id != broker_id
     {
@@ -142,32 +142,22 @@ fn check_combinations(entries: &Entries) -> Result<(), ConfigError> {
     }
     // Kafka refuses it too: whoever meant "no limit" would lose every topic's data.
     if let Some(entry) = entries.deciding(&table::RETENTION_MS)
-        && number(entry) == Some(0)
+        && entry.number() == Some(0)
     {
         return Err(entry.error("expected at least 1, or -1 for no limit"));
     }
     if let Some((min, max)) =
         entries.deciding(&table::COMPACTION_LAG_MIN_MS).zip(entries.deciding(&table::COMPACTION_LAG_MAX_MS))
-        && number(min) > number(max)
+        && min.number() > max.number()
     {
         return Err(min.error(format!("expected no more than {}", max.key)));
     }
     Ok(())
 }
 
-fn number(entry: &Entry) -> Option<i64> {
-    entry.value.parse().ok()
-}
-
-fn notice(ignored: &[&Entry], controller: &[Endpoint]) -> Option<String> {
+fn notice(ignored: &[&Entry]) -> Option<String> {
     let keys: Vec<_> = ignored.iter().map(|entry| printable(&entry.key)).collect();
-    let controller = if controller.is_empty() {
-        ""
-    } else {
-        "this is a lone broker, so no controller listener is opened; "
-    };
-    (!keys.is_empty())
-        .then(|| format!("{controller}these Kafka settings have no effect here: {}", keys.join(", ")))
+    (!keys.is_empty()).then(|| format!("these Kafka settings have no effect here: {}", keys.join(", ")))
 }
 
 fn unknown_warnings(unknown: &[&Entry]) -> Vec<String> {
@@ -178,48 +168,4 @@ fn unknown_warnings(unknown: &[&Entry]) -> Vec<String> {
     };
     let more = (!rest.is_empty()).then(|| format!("{} more unknown settings are ignored", rest.len()));
     named.iter().map(warning).chain(more).collect()
-}
-
-/// Warnings about values that are valid and unlikely to do what was meant.
-fn doubts(entries: &Entries, config: &BrokerConfig) -> Vec<String> {
-    let mut warnings = Vec::new();
-    let mut warn = |setting, applies: &dyn Fn(&Entry) -> bool, problem| {
-        warnings.extend(
-            entries.deciding(setting).filter(|entry| applies(entry)).map(|entry| entry.warning(problem)),
-        );
-    };
-    let decorated = |entry: &Entry| entry.value.starts_with(QUOTES) || entry.value.contains(" #");
-    for setting in [&table::DATA_DIRS, &table::RACK] {
-        warn(setting, &decorated, "quotes and a trailing comment are part of the value");
-    }
-    warn(
-        &table::DATA_DIRS,
-        &|entry| entry.value.starts_with('~'),
-        "`~` is a name here, not a home directory",
-    );
-    warn(
-        &table::NUM_PARTITIONS,
-        &|entry| number(entry) > Some(PARTITIONS_PER_REQUEST_MAX as i64),
-        "one request may create 10000 partitions, so topics that rely on this cannot be created",
-    );
-
-    let several = |entry: &Entry| number(entry) > Some(1);
-    warn(
-        &table::REPLICATION_FACTOR,
-        &several,
-        "there is one broker, so topics that rely on this cannot be created",
-    );
-
-    // Kafka's default is every interface, so a file written for it may have no `listeners`.
-    let unreachable = entries.deciding(&table::LISTENERS).is_none()
-        && config.listeners.iter().any(|listener| {
-            listener.bind.is_loopback()
-                && listener.advertised.as_ref().is_some_and(|address| !address.is_loopback())
-        });
-    warn(
-        &table::ADVERTISED_LISTENERS,
-        &|_| unreachable,
-        "the broker listens only on loopback; set listeners to accept clients from other machines",
-    );
-    warnings
 }

@@ -1,12 +1,9 @@
 //! Kafka keys that must not be ignored: starting anyway would leave data open that the user meant to
-//! protect, or make a lone broker of a node meant for a cluster.
+//! protect.
 
-use super::endpoint::Endpoint;
-use super::entries::{Entries, Entry};
+use super::entries::Entries;
 use super::error::ConfigError;
 use super::value::items;
-
-const ONE_BROKER: &str = "this version of weirlog runs one broker, with no separate controller";
 
 pub(super) fn check_security(entries: &Entries) -> Result<(), ConfigError> {
     for entry in entries.iter().filter(|entry| !entry.value.is_empty()) {
@@ -36,51 +33,4 @@ pub(super) fn check_security(entries: &Entries) -> Result<(), ConfigError> {
         return Err(entry.error(format!("weirlog {lacking}; remove the key to run without it")));
     }
     Ok(())
-}
-
-pub(super) fn check_alone(
-    entries: &Entries,
-    node_id: Option<i32>,
-    controller: &[Endpoint],
-) -> Result<(), ConfigError> {
-    if let Some(entry) = entries.get("process.roles") {
-        if !items(&entry.value).all(|role| role == "broker" || role == "controller") {
-            return Err(entry.error("expected broker or broker,controller"));
-        }
-        if !items(&entry.value).any(|role| role == "broker") {
-            return Err(entry.error(format!("{ONE_BROKER}; use broker,controller")));
-        }
-    }
-    let others = |entry: &Entry| {
-        entry.error(format!("this names another node, but {ONE_BROKER}; remove the key to run alone"))
-    };
-    if let Some(entry) = entries.get("controller.quorum.voters") {
-        let voters: Option<Vec<(i32, Endpoint)>> = items(&entry.value)
-            .map(|voter| {
-                voter.split_once('@').and_then(|(id, address)| id.parse().ok().zip(address.parse().ok()))
-            })
-            .collect();
-        match voters.ok_or_else(|| entry.error("expected a list of ID@HOST:PORT"))?.as_slice() {
-            [] => {}
-            [(id, address)] if node_id.map_or_else(|| is_own(address, controller), |own| own == *id) => {}
-            _ => return Err(others(entry)),
-        }
-    }
-    if let Some(entry) = entries.get("controller.quorum.bootstrap.servers") {
-        let servers: Result<Vec<Endpoint>, String> = items(&entry.value).map(str::parse).collect();
-        match servers.map_err(|problem| entry.error(problem))?.as_slice() {
-            [] => {}
-            [address] if is_own(address, controller) => {}
-            _ => return Err(others(entry)),
-        }
-    }
-    Ok(())
-}
-
-/// Whether `address` can be one of this node's `controller` endpoints. Names are not
-/// resolved, so a controller known only as "every interface" is taken to answer to any name.
-fn is_own(address: &Endpoint, controller: &[Endpoint]) -> bool {
-    let on_port = || controller.iter().filter(|own| own.port == address.port);
-    on_port().any(|own| address.is_loopback() || own.host.eq_ignore_ascii_case(&address.host))
-        || (on_port().next().is_some() && on_port().all(Endpoint::is_wildcard))
 }

@@ -27,6 +27,17 @@ pub(super) enum Support {
     },
 }
 
+/// Where a broker key can be set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Scope {
+    /// At the start.
+    Fixed,
+    /// At the start, and by clients for one broker or for all.
+    Dynamic,
+    /// Only by clients, for one broker. The controller acts on it, and cannot see another node's file.
+    RunningBroker,
+}
+
 /// A broker key that stands in when the ones before it are unset.
 /// One of its units is `scale` of the setting's.
 #[derive(Clone, Copy, Debug)]
@@ -43,6 +54,7 @@ pub(super) struct Setting {
     pub kind: Kind,
     pub default: Option<&'static str>,
     pub support: Support,
+    pub scope: Scope,
     pub help: &'static str,
 }
 
@@ -55,6 +67,7 @@ impl Setting {
             kind,
             default: None,
             support: Support::Full,
+            scope: Scope::Fixed,
             help: "",
         }
     }
@@ -69,7 +82,15 @@ impl Setting {
 
     /// Names the broker key that topics inherit this setting from.
     pub const fn inherits(self, key: &'static str) -> Self {
-        Self { broker_key: Some(key), ..self }
+        Self { broker_key: Some(key), ..self.dynamic() }
+    }
+
+    pub const fn dynamic(self) -> Self {
+        Self { scope: Scope::Dynamic, ..self }
+    }
+
+    pub const fn only_on_a_running_broker(self) -> Self {
+        Self { scope: Scope::RunningBroker, ..self }
     }
 
     pub const fn or(self, aliases: &'static [Alias]) -> Self {
@@ -101,9 +122,9 @@ impl Setting {
         self.broker_key.map(|key| Alias { key, scale: 1 }).into_iter().chain(self.aliases.iter().copied())
     }
 
-    /// The broker key that clients may set while the broker runs: the one that topics inherit from.
+    /// The broker key that clients may set while the broker runs.
     pub fn dynamic_key(&self) -> Option<&'static str> {
-        self.topic_key.and(self.broker_key)
+        self.broker_key.filter(|_| self.scope != Scope::Fixed)
     }
 
     pub fn check(&self, text: &str) -> Result<Effect, String> {

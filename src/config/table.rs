@@ -26,7 +26,6 @@ const AS_SENT: &str = "batches are stored as sent";
 const OWN_INDEXES: &str = "weirlog sizes its own indexes";
 
 const NO_TIERS: &str = "weirlog has no tiered storage";
-const NO_REPLICAS: &str = "a lone broker does not replicate";
 
 settings! {
     read {
@@ -72,6 +71,40 @@ settings! {
         FETCH_SESSIONS = Setting::broker("max.incremental.fetch.session.cache.slots", Int(0, i32::MAX))
             .default("1000").help("The most fetch sessions, over all shards.");
 
+        ROLES = Setting::broker("process.roles", AnyOf(&["broker", "controller"]))
+            .help("`controller` alone holds no partitions and serves no clients; `broker` alone never votes. \
+                   Unset: a broker, which can vote if it has a controller listener.");
+        CONTROLLER_LISTENER_NAMES = Setting::broker("controller.listener.names", List)
+            .help("The listener on which the quorum reaches this node. Of several, the first is opened.");
+        INTER_BROKER_LISTENER = Setting::broker("inter.broker.listener.name", Text)
+            .help("The listener that other brokers replicate from. Unset: `PLAINTEXT`, else the first for \
+                   clients.");
+        VOTERS = Setting::broker("controller.quorum.voters", List)
+            .help("The nodes that found the cluster and vote on its metadata, each as `ID@HOST:PORT`; at \
+                   most 9. A node that is not listed joins them without a vote.");
+        BOOTSTRAP_SERVERS = Setting::broker("controller.quorum.bootstrap.servers", List)
+            .help("Controller listeners of a cluster to join, each as `HOST:PORT`. A node that finds only \
+                   itself here founds one.");
+        HEARTBEAT_INTERVAL_MS = Setting::broker("broker.heartbeat.interval.ms", POSITIVE).default("100")
+            .help("How often a broker tells the voters that it lives. Kafka's default is 2000.");
+        BROKER_SESSION_TIMEOUT_MS = Setting::broker("broker.session.timeout.ms", POSITIVE).default("600")
+            .help("A node that is silent for this long loses what it leads. At least two heartbeats. Kafka's \
+                   default is 9000.");
+        REPLICA_LAG_MAX_MS = Setting::broker("replica.lag.time.max.ms", Long(1)).default("3000")
+            .help("A follower that has not caught up for this long leaves the in-sync set. Kafka's default \
+                   is 30000.");
+        LEADER_BALANCE = Setting::broker("auto.leader.rebalance.enable", Bool).default("true")
+            .help("Whether leadership returns to each partition's first replica unaided.");
+        LEADER_BALANCE_SECONDS = Setting::broker("leader.imbalance.check.interval.seconds", Long(1))
+            .default("5").help("How often it does. Kafka's default is 300.");
+        LEADER_THROTTLE = Setting::broker("leader.replication.throttled.rate", Long(0)).dynamic()
+            .default(LONG_MAX).help("Bytes a second that this broker sends to throttled replicas.");
+        FOLLOWER_THROTTLE = Setting::broker("follower.replication.throttled.rate", Long(0)).dynamic()
+            .default(LONG_MAX).help("Bytes a second that this broker's throttled replicas fetch.");
+        CORDONED_DIRS = Setting::broker("cordoned.log.dirs", List).only_on_a_running_broker().default("")
+            .help("With `*` or any directory, the broker gets no new replicas. Set it on the running broker: \
+                   it has no effect in a file.");
+
         INITIAL_REBALANCE_DELAY_MS = Setting::broker("group.initial.rebalance.delay.ms", Int(0, i32::MAX))
             .default("3000").help("How long an empty group waits for more members before it rebalances.");
         SESSION_TIMEOUT_MIN_MS = Setting::broker("group.min.session.timeout.ms", Int(0, i32::MAX))
@@ -89,7 +122,9 @@ settings! {
         OFFSETS_PARTITIONS = Setting::broker("offsets.topic.num.partitions", Int(1, 10_000)).default("50")
             .help("Partitions of `__consumer_offsets`, when it is created.");
         OFFSETS_REPLICATION_FACTOR = Setting::broker("offsets.topic.replication.factor", Short(1))
-            .default("3").help("Replicas of `__consumer_offsets`, or as many as there are brokers if fewer.");
+            .default("3")
+            .help("Replicas of `__consumer_offsets`. With fewer brokers it has one on each, and widens as more \
+                   join.");
         OFFSETS_SEGMENT_BYTES = Setting::broker("offsets.topic.segment.bytes", Int(MIB as i32, i32::MAX))
             .default("104857600").help("The segment size of `__consumer_offsets`, when it is created.");
 
@@ -153,11 +188,21 @@ settings! {
         DIRTY_RATIO_MIN = Setting::topic("min.cleanable.dirty.ratio", Ratio)
             .inherits("log.cleaner.min.cleanable.ratio")
             .default("0.5").help("A log is compacted once this share of it is new.");
+        MIN_ISR = Setting::topic("min.insync.replicas", POSITIVE).inherits("min.insync.replicas")
+            .help("With fewer replicas in sync, `acks=all` is refused and nothing new can be read. Unset: half \
+                   the replicas, rounded up. Kafka's default is 1.");
+        UNCLEAN_ELECTION = Setting::topic("unclean.leader.election.enable", Bool)
+            .inherits("unclean.leader.election.enable").default("false")
+            .help("Whether a replica that may lack acknowledged records leads when no other can.");
+        LEADER_THROTTLED = Setting::topic("leader.replication.throttled.replicas", ThrottledReplicas)
+            .default("").help("Leaders that keep to their broker's rate when sending to replicas out of sync.");
+        FOLLOWER_THROTTLED = Setting::topic("follower.replication.throttled.replicas", ThrottledReplicas)
+            .default("").help("Followers that keep to their broker's rate while they are out of sync.");
     }
     unread {
+        Setting::broker("replica.alter.log.dirs.io.max.bytes.per.second", Long(0)).dynamic()
+            .default(LONG_MAX).ignored("a broker has one data directory");
 
-        Setting::topic("min.insync.replicas", POSITIVE).inherits("min.insync.replicas")
-            .default("1").ignored(NO_REPLICAS);
         Setting::topic("compression.type", OneOf(CODECS))
             .inherits("compression.type").default("producer").others_ignored(AS_SENT);
         Setting::topic("remote.storage.enable", Bool).default("false").others_refused(NO_TIERS);
@@ -187,12 +232,6 @@ settings! {
             .default("false").ignored("weirlog decides when to allocate disk space");
         Setting::topic("file.delete.delay.ms", Long(0)).inherits("log.segment.delete.delay.ms")
             .default("60000").ignored("deletion needs no delay");
-        Setting::topic("unclean.leader.election.enable", Bool).inherits("unclean.leader.election.enable")
-            .default("false").ignored(NO_REPLICAS);
-        Setting::topic("leader.replication.throttled.replicas", ThrottledReplicas)
-            .default("").ignored(NO_REPLICAS);
-        Setting::topic("follower.replication.throttled.replicas", ThrottledReplicas)
-            .default("").ignored(NO_REPLICAS);
         Setting::topic("local.retention.bytes", Long(-2)).inherits("log.local.retention.bytes")
             .default("-2").ignored(NO_TIERS);
         Setting::topic("local.retention.ms", Long(-2)).inherits("log.local.retention.ms")

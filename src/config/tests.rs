@@ -63,14 +63,19 @@ fn the_file_that_kafka_ships_loads_with_one_notice() {
     assert_eq!(config.listeners, [listener("PLAINTEXT", ":9092", Some("localhost:9092"))]);
     assert_eq!(inherited(&config), TopicConfig::default());
     assert_eq!((notices.len(), warnings.len()), (1, 0));
-    assert!(notices[0].contains("no controller listener") && notices[0].contains("num.io.threads"));
+    assert!(notices[0].contains("num.io.threads") && !notices[0].contains("controller"));
+    let controller_listener = Some(listener("CONTROLLER", ":9093", Some("localhost:9093")));
+    assert_eq!(config.cluster, ClusterConfig { controller_listener, ..ClusterConfig::default() });
 }
 
 #[test]
-fn a_zookeeper_era_file_loads_with_one_notice() {
+fn a_zookeeper_era_file_is_told_how_to_make_a_cluster() {
     let Loaded { config, notices, warnings } = load(&fixture("zookeeper.properties")).unwrap();
-    assert_eq!((config.node_id, notices.len(), warnings.len()), (Some(0), 1, 0));
-    assert!(notices[0].contains("zookeeper.connect") && !notices[0].contains("controller"));
+    assert_eq!((config.node_id, notices.len(), warnings.len()), (Some(0), 1, 1));
+    let (said, lines) = warnings[0].split_once('\n').unwrap();
+    assert!(said.contains("zookeeper.connect") && said.contains("lone broker"));
+    let cluster = accepted(&lines.replacen("ID@", "1@", 1).replacen("ID@", "2@", 1)).config.cluster;
+    assert_eq!(cluster.voters.len(), 3);
 }
 
 #[test]
@@ -205,7 +210,7 @@ fn unused_security_keys_are_only_noted() {
     let loaded = accepted(
         "listeners=in://:1,C://:2\ncontroller.listener.names=C\nauthorizer.class.name=\n\
          ssl.client.auth=required\n\
-         listener.security.protocol.map=IN:PLAINTEXT,C:SSL,OUT:SASL_SSL\n\
+         listener.security.protocol.map=IN:PLAINTEXT,OUT:SASL_SSL\n\
          security.inter.broker.protocol=PLAINTEXT",
     );
     assert_eq!(loaded.config.listeners, [listener("IN", ":1", None)]);
@@ -231,20 +236,124 @@ fn port_zero_and_the_two_address_families_may_repeat_a_port() {
     }
 }
 
+const NODE: &str = "node.id=1\nlisteners=PLAINTEXT://:9092,C://:9093\ncontroller.listener.names=C\n";
+const VOTERS: &str = "controller.quorum.voters=1@a:9093,2@b:9093,3@c:9093\n";
+
+fn listening(text: &str) -> Loaded {
+    load_with(text, Sources { listen: Some(":1".parse().unwrap()), ..Sources::default() }).unwrap()
+}
+
 #[test]
-fn a_quorum_may_name_only_this_node() {
-    let node = "node.id=1\nlisteners=PLAINTEXT://:9092,C://:9093\ncontroller.listener.names=C\n";
-    for quorum in ["voters=1@a:9093", "bootstrap.servers=a:9093", "bootstrap.servers=localhost:9093"] {
-        accepted(&format!("{node}controller.quorum.{quorum}"));
-    }
-    for quorum in [
-        "voters=2@a:9093",
-        "voters=1@a:9093,2@b:9093",
-        "bootstrap.servers=a:9093,b:9093",
-        "bootstrap.servers=localhost:9094",
-        "bootstrap.servers=b:9093\nadvertised.listeners=C://a:9093",
+fn a_voter_is_reached_at_its_listed_address_unless_it_advertises_another() {
+    let Loaded { config, notices, warnings } = accepted(&format!("{NODE}{VOTERS}"));
+    assert!(notices.is_empty() && warnings.is_empty(), "{notices:?} {warnings:?}");
+    assert_eq!(config.cluster.voters[2], (crate::types::NodeId(3), "c:9093".parse().unwrap()));
+    assert_eq!(config.cluster.controller_listener, Some(listener("C", ":9093", Some("a:9093"))));
+    let config = accepted(&format!("{NODE}{VOTERS}advertised.listeners=C://z:1")).config;
+    assert_eq!(config.cluster.controller_listener, Some(listener("C", ":9093", Some("z:1"))));
+}
+
+#[test]
+fn roles_decide_which_listeners_a_node_has() {
+    let controller = format!("{NODE}{VOTERS}process.roles=controller\nlisteners=C://:9093");
+    let config = accepted(&controller).config;
+    assert!(!config.cluster.is_broker && config.listeners.is_empty());
+    let broker = format!("{NODE}{VOTERS}process.roles=broker\nnode.id=4\nlisteners=PLAINTEXT://:9092");
+    let cluster = accepted(&broker).config.cluster;
+    assert!(cluster.is_broker && cluster.controller_listener.is_none() && cluster.has_peers());
+}
+
+#[test]
+fn only_addresses_that_are_surely_this_nodes_leave_the_bootstrap_servers() {
+    for (more, servers, kept) in [
+        ("", "localhost:9093,localhost:9094", "localhost:9094"),
+        ("", "a:9093", "a:9093"),
+        ("advertised.listeners=C://a:9093", "A:9093,b:9093", "b:9093"),
+        ("listeners=PLAINTEXT://:1,C://127.0.0.1:9093", "localhost:9093,127.0.0.2:9093", "127.0.0.2:9093"),
     ] {
-        assert_refused(&format!("{node}controller.quorum.{quorum}"), "runs one broker");
+        let config = accepted(&format!("{NODE}{more}\ncontroller.quorum.bootstrap.servers={servers}")).config;
+        assert_eq!(config.cluster.bootstrap_servers, [kept.parse().unwrap()], "{servers}");
     }
-    assert_refused("process.roles=controller", "runs one broker");
+}
+
+#[test]
+fn listen_drops_the_controller_listener_unless_other_nodes_need_it() {
+    for quorum in ["voters=1@a:9093", "bootstrap.servers=localhost:9093"] {
+        let loaded = listening(&format!("{NODE}controller.quorum.{quorum}"));
+        assert_eq!(loaded.config.cluster, ClusterConfig::default());
+        assert!(loaded.notices[0].contains("no other node can join"));
+    }
+    let more = "advertised.listeners=PLAINTEXT://y:1,C://z:1\ninter.broker.listener.name=IN";
+    let config = listening(&format!("{NODE}{VOTERS}{more}")).config;
+    assert_eq!(config.cluster.controller_listener, Some(listener("C", ":9093", Some("z:1"))));
+    assert_eq!(config.listeners, [listener("PLAINTEXT", ":1", None)]);
+    assert_eq!(config.cluster.inter_broker_listener, "PLAINTEXT");
+}
+
+#[test]
+fn kafkas_file_with_overrides_joins_the_node_that_runs_it_unchanged() {
+    let sources = overriding(&["node.id=2", "process.roles=broker"]);
+    let sources =
+        Sources { listen: Some(":1".parse().unwrap()), file: fixture("kafka-4.properties").file, ..sources };
+    assert_eq!(load(&sources).unwrap().config.cluster.bootstrap_servers, ["localhost:9093".parse().unwrap()]);
+}
+
+#[test]
+fn followers_use_plaintext_or_else_the_first_listener() {
+    let map = "listener.security.protocol.map=A:PLAINTEXT,B:PLAINTEXT\n";
+    for (more, name) in [
+        ("listeners=A://:1,PLAINTEXT://:2", "PLAINTEXT"),
+        ("listeners=A://:1,B://:2", "A"),
+        ("listeners=A://:1,B://:2\ninter.broker.listener.name=b", "B"),
+    ] {
+        assert_eq!(accepted(&format!("{map}{more}")).config.cluster.inter_broker_listener, name);
+    }
+}
+
+#[test]
+fn cluster_timings_are_read() {
+    let cluster =
+        accepted("broker.session.timeout.ms=9000\nauto.leader.rebalance.enable=false").config.cluster;
+    assert_eq!((cluster.session_timeout, cluster.leader_balance_interval), (Duration::from_secs(9), None));
+}
+
+#[test]
+fn cluster_mistakes_are_refused_by_key() {
+    let many: Vec<_> = (1..=10).map(|id| format!("{id}@h{id}:1")).collect();
+    for (more, expected) in [
+        ("node.id=-1", "needs its own node.id"),
+        ("listeners=PLAINTEXT://:1", "node 1 is listed, and has no controller listener"),
+        ("process.roles=broker", "process.roles=broker: node 1 is in controller.quorum.voters"),
+        ("process.roles=broker\nnode.id=4", "process.roles=broker: listeners has the controller listener C"),
+        ("process.roles=controller", "process.roles=controller: such a node serves no clients"),
+        (
+            "process.roles=controller\nnode.id=4\nlisteners=",
+            "process.roles=controller: this node has no controller",
+        ),
+        ("process.roles=boss", "process.roles=boss: expected any of broker, controller"),
+        ("listener.security.protocol.map=C:SSL", "map=C:SSL: listener C uses SSL"),
+        ("node.id=4\nlisteners=PLAINTEXT://:1\nlistener.security.protocol.map=C:SSL", "listener C uses SSL"),
+        ("inter.broker.listener.name=C", "name=C: expected a listener for clients: PLAINTEXT"),
+        ("controller.quorum.voters=a:1", "voters=a:1: expected a list of ID@HOST:PORT"),
+        ("controller.quorum.voters=1@a:1,1@b:1", "voter 1 is listed twice"),
+        ("controller.quorum.voters=1@a:1,2@a:1", "a:1 is listed twice"),
+        ("controller.quorum.voters=1@0.0.0.0:1", "cannot connect to 0.0.0.0:1"),
+        ("controller.quorum.voters=2@localhost:9093", "voter 2 has this node's address, but node.id is 1"),
+        (&format!("controller.quorum.voters={}", many.join(",")), "at most 9 voters"),
+        ("controller.quorum.bootstrap.servers=a:0", "servers=a:0: nodes cannot connect to a:0"),
+        ("broker.heartbeat.interval.ms=2000", "ms=2000: broker.session.timeout.ms is 600"),
+    ] {
+        assert_refused(&format!("{NODE}{VOTERS}{more}"), expected);
+    }
+}
+
+#[test]
+fn doubtful_cluster_settings_get_a_warning() {
+    for (more, count) in [
+        ("offsets.topic.replication.factor=1", 1),
+        ("advertised.listeners=PLAINTEXT://localhost:9092", 1),
+        ("default.replication.factor=3\nzookeeper.connect=a:1", 0),
+    ] {
+        assert_eq!(accepted(&format!("{NODE}{VOTERS}{more}")).warnings.len(), count, "{more}");
+    }
 }

@@ -102,7 +102,9 @@ impl Kind {
                 level @ (-1 | 1..=9) => Ok(Value::Number(level)),
                 _ => Err("Value must be between 1 and 9 or equal to -1".into()),
             },
-            Self::ThrottledReplicas if text == "*" || items(text).all(is_replica) => list(),
+            Self::ThrottledReplicas if text == "*" || items(text).all(|item| replica(item).is_some()) => {
+                list()
+            }
             Self::ThrottledReplicas => {
                 Err("Value must be the literal '*' or a list of replicas in the following \
                                             format: [partitionId]:[brokerId],[partitionId]:[brokerId],..."
@@ -163,7 +165,9 @@ fn one_of(text: &str, choices: &[&str]) -> Result<(), String> {
     }
 }
 
-fn is_replica(item: &str) -> bool {
-    item.split_once(':')
-        .is_some_and(|(partition, broker)| [partition, broker].iter().all(|id| id.parse::<u32>().is_ok()))
+/// The two numbers of `PARTITION:BROKER`.
+pub(super) fn replica(item: &str) -> Option<(i32, i32)> {
+    let number = |text: &str| text.parse().ok().filter(|number| *number >= 0);
+    let (partition, broker) = item.split_once(':')?;
+    number(partition).zip(number(broker))
 }
