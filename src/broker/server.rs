@@ -109,7 +109,14 @@ async fn check_file_system(config: &BrokerConfig) -> anyhow::Result<&'static str
 fn registration(config: &BrokerConfig, identity: &Identity, listeners: &[Bound]) -> Registration {
     let listeners =
         listeners.iter().map(|listener| (listener.name.to_string(), listener.advertised.clone())).collect();
-    Registration { id: identity.node_id, directory: identity.directory, incarnation: crate::platform::random_uuid::<Uring>(), rack: config.rack.clone(), listeners, inter_broker_listener: config.cluster.inter_broker_listener.clone() }
+    Registration {
+        id: identity.node_id,
+        directory: identity.directory,
+        incarnation: crate::platform::random_uuid::<Uring>(),
+        rack: config.rack.clone(),
+        listeners,
+        inter_broker_listener: config.cluster.inter_broker_listener.clone(),
+    }
 }
 
 /// The shard runs until the process ends.

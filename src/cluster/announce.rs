@@ -97,7 +97,9 @@ impl Event {
         match self {
             Self::MoveStarted => "moving replicas of",
             Self::Elected => "elected leaders of",
-            Self::Risked(Risk::UncleanElection) => "an unclean election may have lost acknowledged records of",
+            Self::Risked(Risk::UncleanElection) => {
+                "an unclean election may have lost acknowledged records of"
+            }
             Self::Risked(Risk::NoCompleteReplica) => {
                 "every complete replica lost its disk, so acknowledged records may be missing from"
             }
@@ -159,7 +161,9 @@ fn partition_lines(before: &Image, records: &[Record]) -> Vec<(Event, String)> {
         for (index, new) in states {
             let id = PartitionId { topic: *topic, index: *index };
             for (event, words, nodes) in before.partition(id).into_iter().flat_map(|old| events(old, new)) {
-                note(event, id, &|| format!(" {words} {:?}", nodes.iter().map(|node| node.0).collect::<Vec<_>>()));
+                note(event, id, &|| {
+                    format!(" {words} {:?}", nodes.iter().map(|node| node.0).collect::<Vec<_>>())
+                });
             }
         }
     }

@@ -39,7 +39,11 @@ impl ControllerHandle {
         serde_json::from_slice(&self.ask(|reply| Order::Decide(decision.into(), reply)).await?).ok()
     }
 
-    pub async fn create_topics(&self, wanted: Vec<NewTopic>, validate_only: bool) -> Option<Outcomes<Arc<Topic>>> {
+    pub async fn create_topics(
+        &self,
+        wanted: Vec<NewTopic>,
+        validate_only: bool,
+    ) -> Option<Outcomes<Arc<Topic>>> {
         self.decide(CreateTopics { wanted, validate_only }).await
     }
 
@@ -87,7 +91,8 @@ impl<L: MetadataLog> Controller<L> {
                 Order::Decide(command, reply) => {
                     let version = self.log.image().version;
                     let free_bytes = P::free_bytes(&self.config.data_dir).await?;
-                    let outcome = self.commit(free_bytes, random_uuid::<P>, |draft| command.decide(draft)).await?;
+                    let outcome =
+                        self.commit(free_bytes, random_uuid::<P>, |draft| command.decide(draft)).await?;
                     if self.log.image().version != version {
                         publish(self.log.image()).await?;
                     }

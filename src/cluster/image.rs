@@ -179,7 +179,9 @@ impl PartitionState {
     /// Whether recovery wants this replica's log end, and has not got it.
     pub fn awaits_report(&self, node: NodeId) -> bool {
         let asked = self.recovers_from();
-        asked.len() > 1 && asked.contains(&node) && self.reported.iter().all(|(reporter, _)| *reporter != node)
+        asked.len() > 1
+            && asked.contains(&node)
+            && self.reported.iter().all(|(reporter, _)| *reporter != node)
     }
 
     pub fn is_moving(&self) -> bool {

@@ -12,7 +12,7 @@ const VALUE_MAX_BYTES: usize = 4096;
 /// A list of throttled replicas grows with its topic. This is as much as a classic protocol string holds.
 const REPLICA_LIST_MAX_BYTES: usize = i16::MAX as usize;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub enum Edit {
     Set(String),
     Delete,

@@ -14,8 +14,10 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 
 use super::Call;
-use crate::cluster::{CreateTopics, DeleteTopics, GrowTopics, Growth, NewTopic, Outcomes, Refusal, Topic, TopicRef, refuse};
-use crate::config::Settings;
+use crate::cluster::{
+    CreateTopics, DeleteTopics, GrowTopics, Growth, NewTopic, Outcomes, Refusal, Topic, TopicRef, refuse,
+};
+use crate::config::{Described, Settings};
 use crate::platform::Platform;
 use crate::protocol::text;
 use crate::types::{NodeId, TopicId};
@@ -38,7 +40,7 @@ fn once_each<K: Ord + Clone, T>(
     named.into_iter().zip(outcomes).filter(move |(key, _)| answered.insert(key.clone()))
 }
 
-fn nodes(ids: &[BrokerId]) -> Vec<NodeId> {
+pub fn nodes(ids: &[BrokerId]) -> Vec<NodeId> {
     ids.iter().map(|id| NodeId(id.0)).collect()
 }
 
@@ -48,7 +50,8 @@ pub async fn create_topics<P: Platform>(
 ) -> CreateTopicsResponse {
     let node = &call.shard.node;
     let wanted = request.topics.iter().map(new_topic).collect();
-    let outcomes = node.controller.decide(CreateTopics { wanted, validate_only: request.validate_only }).await;
+    let outcomes =
+        node.controller.decide(CreateTopics { wanted, validate_only: request.validate_only }).await;
     let outcomes = or_stopping(outcomes, request.topics.len());
     let view = call.shard.view();
     let mut results = Vec::new();
@@ -78,8 +81,17 @@ fn new_topic(asked: &CreatableTopic) -> NewTopic {
     }
 }
 
+/// A topic's settings. Where nothing sets its minimum of in-sync replicas, the controller has derived one.
+pub fn describe_topic(topic: &Topic, settings: Settings<'_>) -> Vec<Described> {
+    let mut described = settings.describe_topic(&topic.configs);
+    if let Some(min_isr) = described.iter_mut().find(|setting| setting.name == "min.insync.replicas") {
+        min_isr.value.get_or_insert_with(|| topic.partitions[0].min_isr.to_string());
+    }
+    described
+}
+
 fn created(topic: &Topic, settings: Settings<'_>) -> CreatableTopicResult {
-    let configs = settings.describe_topic(&topic.configs).into_iter().map(|setting| {
+    let configs = describe_topic(topic, settings).into_iter().map(|setting| {
         CreatableTopicConfigs::default()
             .with_name(setting.name.into())
             .with_config_source(setting.source() as i8)
@@ -105,7 +117,7 @@ pub async fn create_partitions<P: Platform>(
             .map(|all| all.iter().map(|one| nodes(&one.broker_ids)).collect()),
     });
     let decision = GrowTopics { wanted: wanted.collect(), validate_only: request.validate_only };
-let outcomes = call.shard.node.controller.decide(decision).await;
+    let outcomes = call.shard.node.controller.decide(decision).await;
     let outcomes = or_stopping(outcomes, request.topics.len());
     let results =
         once_each(request.topics.into_iter().map(|asked| asked.name), outcomes).map(|(name, outcome)| {

@@ -125,7 +125,8 @@ impl Decision for Unregister {
         for topic in image.topics.values() {
             if let Some((id, _)) = topic.states().find(|(_, state)| state.replicas.contains(&node)) {
                 let (name, index) = (&topic.name, id.index);
-                let message = format!("Broker {node} still holds replicas, such as {name}-{index}. Drain it first.");
+                let message =
+                    format!("Broker {node} still holds replicas, such as {name}-{index}. Drain it first.");
                 return refuse(InvalidRequest, message);
             }
         }

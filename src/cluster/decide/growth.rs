@@ -45,7 +45,7 @@ fn grow_topics(draft: &mut Draft<'_>, wanted: &[Growth]) -> Outcomes<()> {
         let added = count_added(&topic, growth.count)?;
         replicas::check_request_size(added_before + added)?;
         let chosen = new_replicas(draft, &mut placer, &topic, added, growth)?;
-let states = replicas::first_states(draft, &topic.configs, chosen)?;
+        let states = replicas::first_states(draft, &topic.configs, chosen)?;
         added_before += added;
         draft.add(Record::PartitionsAdded { topic: topic.id, states });
         Ok(())

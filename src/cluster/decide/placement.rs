@@ -141,6 +141,9 @@ impl Placer {
         } else {
             return Ok(());
         };
-        refuse(InvalidReplicationFactor, format!("Unable to replicate the partition {factor} time(s): {problem}"))
+        refuse(
+            InvalidReplicationFactor,
+            format!("Unable to replicate the partition {factor} time(s): {problem}"),
+        )
     }
 }

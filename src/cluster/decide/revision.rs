@@ -171,8 +171,9 @@ impl<'a> Revision<'a> {
         let state = &self.state;
         let promise = |node: &NodeId| {
             let report = state.reported.iter().find(|(reporter, _)| reporter == node).map(|(_, end)| *end);
-            // A damaged log is the last resort of an operator's override. Recovery looks no further than it asked.
-            let shunned = report == Some(None) && state.recovers_from().iter().any(|node| state.awaits_report(*node));
+            // Only an election that skips a report may prefer an unknown log to a damaged one.
+            let shunned =
+                report == Some(None) && state.recovers_from().iter().any(|node| state.awaits_report(*node));
             Reverse((!shunned, state.relies_on(*node), report))
         };
         state.replicas.iter().copied().filter(|node| self.image.is_active(*node)).min_by_key(promise)

@@ -111,7 +111,7 @@ fn create_topics(draft: &mut Draft<'_>, wanted: &[NewTopic]) -> Outcomes<Arc<Top
             false => checked_assignments(draft, topic)?,
         };
         let partitions = replicas::first_states(draft, &configs, chosen)?;
-let id = TopicId((draft.new_id)());
+        let id = TopicId((draft.new_id)());
         let created = Arc::new(Topic { id, name: topic.name.as_str().into(), configs, partitions });
         draft.add(Record::Topic(created.clone()));
         Ok(created)
@@ -146,9 +146,9 @@ fn checked_configs(draft: &Draft<'_>, configs: &[(String, Option<String>)]) -> R
 
 fn place(draft: &Draft<'_>, placer: &mut Placer, topic: &NewTopic) -> Result<Vec<Vec<NodeId>>, Refusal> {
     let factor = topic.replication_factor.unwrap_or_else(|| match is_internal(&topic.name) {
-true => internal_width(draft).max(1) as i16,
-false => draft.config.default_replication_factor,
-});
+        true => internal_width(draft).max(1) as i16,
+        false => draft.config.default_replication_factor,
+    });
     let partitions = topic.partitions.unwrap_or(draft.config.num_partitions);
     if factor < 1 {
         return refuse(

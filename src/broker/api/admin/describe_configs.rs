@@ -11,6 +11,7 @@ use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 
 use super::resource;
 use crate::broker::api::Call;
+use crate::broker::api::topics::describe_topic;
 use crate::cluster::{Refusal, Resource, check_topic_name, refuse};
 use crate::config::Described;
 use crate::platform::Platform;
@@ -58,7 +59,7 @@ fn look_up<P: Platform>(call: &Call<P>, asked: &DescribeConfigsResource) -> Resu
             Resource::Topic(name) => {
                 check_topic_name(&name)?;
                 let route = view.named(&name).or_else(|_| refuse(UnknownTopicOrPartition, ""))?;
-                settings.describe_topic(&route.topic.configs)
+                describe_topic(&route.topic, settings)
             }
             Resource::Broker(id) => settings.describe_broker(id.0),
             Resource::Cluster => settings.describe_cluster(),
