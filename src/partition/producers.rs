@@ -23,7 +23,8 @@ struct Producer {
     epoch: i16,
     /// By our clock. Some clients send no timestamp, and others any they like.
     seen_ms: i64,
-    /// Oldest first, and never empty.
+    next_sequence: i32,
+    /// Oldest first. Truncation may leave none.
     batches: SmallVec<[Written; BATCHES_KEPT]>,
 }
 
@@ -52,12 +53,16 @@ impl Producers {
         if let Some(original) = known.iter().find(same) {
             return Ok(Some(*original));
         }
-        let expected = known.last().map_or(0, |last| last.sequence.wrapping_add(last.records) & i32::MAX);
+        let expected = if epoch == producer.epoch { producer.next_sequence } else { 0 };
         if sequence != expected {
             let message = format!("the batch has sequence {sequence}, and {expected} is next");
             return Err(Rejection::new(ResponseError::OutOfOrderSequenceNumber, message));
         }
         Ok(None)
+    }
+
+    pub fn knows(&self, id: i64) -> bool {
+        self.0.contains_key(&id)
     }
 
     /// Forgets the producers that have been silent since before `cutoff_ms`.
@@ -70,7 +75,7 @@ impl Producers {
         let mut by_age: Vec<_> = self
             .0
             .iter()
-            .map(|(id, producer)| (producer.batches[producer.batches.len() - 1].first, *id))
+            .map(|(id, producer)| (producer.batches.last().map(|last| last.first), *id))
             .collect();
         for (_, id) in by_age.select_nth_unstable(PRODUCERS_MAX / 10).0 {
             self.0.remove(id);
@@ -79,6 +84,7 @@ impl Producers {
 
     fn take_producer(bytes: &mut &[u8]) -> Result<(i64, Producer), TryGetError> {
         let (id, epoch, seen_ms) = (bytes.try_get_i64()?, bytes.try_get_i16()?, bytes.try_get_i64()?);
+        let next_sequence = bytes.try_get_i32()?;
         let batches = (0..bytes.try_get_u8()?).map(|_| {
             Ok(Written {
                 sequence: bytes.try_get_i32()?,
@@ -87,7 +93,7 @@ impl Producers {
                 max_timestamp: bytes.try_get_i64()?,
             })
         });
-        Ok((id, Producer { epoch, seen_ms, batches: batches.collect::<Result<_, _>>()? }))
+        Ok((id, Producer { epoch, seen_ms, next_sequence, batches: batches.collect::<Result<_, _>>()? }))
     }
 }
 
@@ -104,9 +110,12 @@ impl Derived for Producers {
             producer.batches.remove(0);
         }
         producer.seen_ms = now_ms;
+        let (sequence, records) =
+            (header.base_sequence.get(), header.last_offset_delta.get().wrapping_add(1));
+        producer.next_sequence = sequence.wrapping_add(records) & i32::MAX;
         producer.batches.push(Written {
-            sequence: header.base_sequence.get(),
-            records: header.last_offset_delta.get() + 1,
+            sequence,
+            records,
             first: header.first_offset(),
             max_timestamp: header.max_timestamp.get(),
         });
@@ -115,12 +124,33 @@ impl Derived for Producers {
         }
     }
 
+    fn truncate(&mut self, end: Offset) {
+        for producer in self.0.values_mut() {
+            if let Some(kept) = producer.batches.iter().position(|batch| batch.first >= end) {
+                producer.next_sequence = producer.batches[kept].sequence;
+                producer.batches.truncate(kept);
+            }
+        }
+    }
+
+    fn clear(&mut self) {
+        self.0.clear();
+    }
+
+    /// A known producer's batch counts until a later one of it is committed.
+    fn rests_on(&self, header: &BatchHeader, committed: Offset) -> bool {
+        let later = header.next_offset()..committed;
+        let producer = self.0.get(&header.producer_id.get());
+        producer.is_some_and(|producer| !producer.batches.iter().any(|batch| later.contains(&batch.first)))
+    }
+
     fn encode(&self) -> Bytes {
         let mut out = Vec::new();
         for (id, producer) in &self.0 {
             out.put_i64(*id);
             out.put_i16(producer.epoch);
             out.put_i64(producer.seen_ms);
+            out.put_i32(producer.next_sequence);
             out.put_u8(producer.batches.len() as u8);
             for batch in &producer.batches {
                 out.put_i32(batch.sequence);
@@ -188,6 +218,35 @@ mod tests {
         assert_eq!(verdict(&producers, 7, 0, 2), Err(InvalidProducerEpoch));
         assert_eq!(verdict(&producers, 7, 2, 2), Err(OutOfOrderSequenceNumber));
         assert_eq!(verdict(&producers, 7, 2, 0), Ok(None));
+    }
+
+    #[test]
+    fn a_batch_that_was_cut_is_expected_again_also_through_a_checkpoint() {
+        let mut written = Producers::default();
+        for (id, sequence, offset) in [(7, 0, 100), (7, 2, 102), (8, 40, 104), (8, 42, 106)] {
+            written.observe(&batch(id, 0, sequence, offset), 0);
+        }
+        written.truncate(Offset(102));
+        let producers = Producers::decode(&written.encode()).unwrap();
+        assert_eq!(
+            [0, 2, 4].map(|sequence| verdict(&producers, 7, 0, sequence)),
+            [Ok(Some(100)), Ok(None), Err(OutOfOrderSequenceNumber)]
+        );
+        assert_eq!(
+            [40, 42].map(|sequence| verdict(&producers, 8, 0, sequence)),
+            [Ok(None), Err(OutOfOrderSequenceNumber)]
+        );
+        assert_eq!([8, 9].map(|id| producers.knows(id)), [true, false]);
+    }
+
+    #[test]
+    fn the_state_rests_on_a_producers_last_committed_batch() {
+        let mut producers = Producers::default();
+        let batches = [0, 2, 4].map(|n| batch(7, 0, n, n.into()));
+        batches.iter().for_each(|header| producers.observe(header, 0));
+        let needed = |committed| batches.map(|header| producers.rests_on(&header, Offset(committed)));
+        assert_eq!([6, 4].map(needed), [[false, false, true], [false, true, true]]);
+        assert!(!producers.rests_on(&batch(-1, 0, 0, 6), Offset(8)));
     }
 
     #[test]

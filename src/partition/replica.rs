@@ -49,6 +49,7 @@ pub enum OffsetQuery {
 impl<P: Platform> Partition<P> {
     pub async fn open(store: &Store<P>, spec: &LogSpec, recovered: Option<RecoveredLog>) -> io::Result<Self> {
         let (log, producers) = store.open(spec, recovered).await?;
+        log.begin_epoch(spec.epoch);
         Ok(Self { log, producers, epoch: spec.epoch })
     }
 
@@ -56,7 +57,7 @@ impl<P: Platform> Partition<P> {
     pub fn admit(&self, believed: LeaderEpoch) -> Result<(), ResponseError> {
         match believed.cmp(&self.epoch) {
             _ if self.log.is_retired() => Err(ResponseError::UnknownTopicOrPartition),
-            _ if self.log.damage().is_some() => Err(ResponseError::KafkaStorageError),
+            _ if self.log.is_damaged() => Err(ResponseError::KafkaStorageError),
             Ordering::Less if believed.0 >= 0 => Err(ResponseError::FencedLeaderEpoch),
             Ordering::Greater => Err(ResponseError::UnknownLeaderEpoch),
             _ => Ok(()),
@@ -169,7 +170,7 @@ impl<P: Platform> Partition<P> {
 
     /// Applies retention, and forgets producers that have been silent for `producer_expiry_ms`.
     pub fn expire(&self, now_ms: i64, producer_expiry_ms: i64) {
-        if self.log.damage().is_none() {
+        if !self.log.is_damaged() {
             self.log.expire(self.high_watermark(), now_ms);
             self.producers.borrow_mut().expire(now_ms.saturating_sub(producer_expiry_ms));
         }

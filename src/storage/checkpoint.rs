@@ -3,7 +3,7 @@
 //! `start.checkpoint` marks every partition as a run began. Each shard's own file marks those that it
 //! has changed since, and counts only if it carries the same run id.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -48,20 +48,47 @@ pub struct Mark {
 pub struct Checkpoint {
     /// Drawn at random at each start, and unknown to clients.
     pub run: u64,
-    /// The marks cover the shard's journal through the commit with this number.
-    pub released: u64,
+    pub covered: Covered,
+    /// Logs that were removed in this run, whose marks in `start.checkpoint` no longer count.
+    pub removed: BTreeSet<PartitionId>,
+    /// Logs whose folders may still hold what was cut: anything past the mark, or without a mark everything.
+    pub unfinished: BTreeSet<PartitionId>,
     pub marks: BTreeMap<PartitionId, Mark>,
+}
+
+/// The part of a shard's journal that recovery passes over.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Covered {
+    /// Everything through the commit with this number.
+    pub released: u64,
+    /// For each log that was cut or removed later, its entries through the commit with this number.
+    pub void: BTreeMap<PartitionId, u64>,
+}
+
+impl Covered {
+    pub fn release(&mut self, number: u64) {
+        self.released = number;
+        self.void.retain(|_, through| *through > number);
+    }
 }
 
 impl Checkpoint {
     pub async fn save<P: Platform>(&self, path: &Path) -> io::Result<()> {
         let mut out = Vec::new();
         out.put_u64(self.run);
-        out.put_u64(self.released);
+        out.put_u64(self.covered.released);
+        out.put_u32(self.covered.void.len() as u32);
+        for (id, through) in &self.covered.void {
+            put_id(&mut out, id);
+            out.put_u64(*through);
+        }
+        for ids in [&self.removed, &self.unfinished] {
+            out.put_u32(ids.len() as u32);
+            ids.iter().for_each(|id| put_id(&mut out, id));
+        }
         out.put_u32(self.marks.len() as u32);
         for (id, mark) in &self.marks {
-            out.put_u128(id.topic.0.as_u128());
-            out.put_i32(id.index);
+            put_id(&mut out, id);
             put_layout(&mut out, &mark.layout);
             out.put_u32(mark.derived.len() as u32);
             out.put_slice(&mark.derived);
@@ -75,31 +102,54 @@ impl Checkpoint {
         Ok(Some(Self::decode(&mut &payload[..]).map_err(|_| Damage::whole(path, "it ends too soon"))?))
     }
 
-    /// A shard's checkpoint if it belongs to `run`, and else an empty one.
-    pub async fn of_run<P: Platform>(data_dir: &Path, shard: usize, run: u64) -> Result<Self, StorageError> {
-        Ok(Self::load::<P>(&shard_path(data_dir, shard))
-            .await?
-            .filter(|own| own.run == run)
-            .unwrap_or_default())
+    /// Brings a start checkpoint up to date with those of its run's shards. Returns what each of them covers.
+    pub async fn add_shards<P: Platform>(
+        &mut self,
+        data_dir: &Path,
+        shards: impl Iterator<Item = usize>,
+    ) -> Result<BTreeMap<usize, Covered>, StorageError> {
+        let (mut covered, mut newer) = (BTreeMap::new(), BTreeMap::new());
+        for shard in shards {
+            let own = Self::load::<P>(&shard_path(data_dir, shard)).await?;
+            let own = own.filter(|own| own.run == self.run).unwrap_or_default();
+            covered.insert(shard, own.covered);
+            self.marks.retain(|id, _| !own.removed.contains(id));
+            self.unfinished.extend(own.unfinished);
+            // A shard gives up its mark before the partition can come back on another, so at most one has any.
+            newer.extend(own.marks);
+        }
+        self.marks.extend(newer);
+        Ok(covered)
     }
 
     fn decode(bytes: &mut &[u8]) -> Result<Self, TryGetError> {
         let (run, released) = (bytes.try_get_u64()?, bytes.try_get_u64()?);
+        let void = take_list(bytes, |bytes| Ok((take_id(bytes)?, bytes.try_get_u64()?)))?;
+        let (removed, unfinished) = (take_list(bytes, take_id)?, take_list(bytes, take_id)?);
         let marks = take_list(bytes, |bytes| {
-            let topic = TopicId(Uuid::from_u128(bytes.try_get_u128()?));
-            let id = PartitionId { topic, index: bytes.try_get_i32()? };
-            let layout = take_layout(bytes)?;
-            let derived = take_list(bytes, |bytes| bytes.try_get_u8())?.into();
+            let (id, layout) = (take_id(bytes)?, take_layout(bytes)?);
+            let derived = take_list::<_, Vec<_>>(bytes, |bytes| bytes.try_get_u8())?.into();
             Ok((id, Mark { layout, derived }))
         })?;
-        Ok(Self { run, released, marks: marks.into_iter().collect() })
+        Ok(Self { run, covered: Covered { released, void }, removed, unfinished, marks })
     }
+}
+
+fn put_id(out: &mut Vec<u8>, id: &PartitionId) {
+    out.put_u128(id.topic.0.as_u128());
+    out.put_i32(id.index);
+}
+
+fn take_id(bytes: &mut &[u8]) -> Result<PartitionId, TryGetError> {
+    Ok(PartitionId { topic: TopicId(Uuid::from_u128(bytes.try_get_u128()?)), index: bytes.try_get_i32()? })
 }
 
 fn put_layout(out: &mut Vec<u8>, layout: &Layout) {
     out.put_i64(layout.start.0);
     out.put_i64(layout.end.0);
     out.put_i64(layout.clean_end.0);
+    out.put_i64(layout.committed.0);
+    out.put_i64(layout.gaps_below.0);
     out.put_u32(layout.segments.len() as u32);
     for segment in &layout.segments {
         out.put_i64(segment.base.0);
@@ -113,6 +163,7 @@ fn put_layout(out: &mut Vec<u8>, layout: &Layout) {
         put_index(out, &segment.offsets);
         put_index(out, &segment.times);
         out.put_u32(segment.generation);
+        out.put_u8(segment.skips.into());
         out.put_i64(segment.delete_horizon_ms.unwrap_or(-1));
     }
     out.put_u32(layout.epochs.len() as u32);
@@ -127,6 +178,8 @@ fn take_layout(bytes: &mut &[u8]) -> Result<Layout, TryGetError> {
         start: Offset(bytes.try_get_i64()?),
         end: Offset(bytes.try_get_i64()?),
         clean_end: Offset(bytes.try_get_i64()?),
+        committed: Offset(bytes.try_get_i64()?),
+        gaps_below: Offset(bytes.try_get_i64()?),
         segments: take_list(bytes, |bytes| {
             Ok(Segment {
                 base: Offset(bytes.try_get_i64()?),
@@ -140,6 +193,7 @@ fn take_layout(bytes: &mut &[u8]) -> Result<Layout, TryGetError> {
                 offsets: take_index(bytes)?,
                 times: take_index(bytes)?,
                 generation: bytes.try_get_u32()?,
+                skips: bytes.try_get_u8()? != 0,
                 delete_horizon_ms: Some(bytes.try_get_i64()?).filter(|time| *time >= 0),
             })
         })?,
@@ -164,9 +218,9 @@ fn take_index<E: Entry>(bytes: &mut &[u8]) -> Result<Index<E>, TryGetError> {
     Ok(Index { stored, pending })
 }
 
-fn take_list<T>(
+fn take_list<T, L: FromIterator<T>>(
     bytes: &mut &[u8],
     mut take: impl FnMut(&mut &[u8]) -> Result<T, TryGetError>,
-) -> Result<Vec<T>, TryGetError> {
+) -> Result<L, TryGetError> {
     (0..bytes.try_get_u32()?).map(|_| take(bytes)).collect()
 }

@@ -77,6 +77,7 @@ fn fill<P: Platform>(entries: &[(Rc<Log<P>>, Run)], bytes: usize) -> P::Buffer {
         let header = EntryHeader {
             topic: log.id.topic.0.into_bytes(),
             partition: log.id.index.into(),
+            after: run.first.0.into(),
             bytes: (run.bytes as u32).into(),
         };
         let entry =

@@ -4,6 +4,7 @@ use std::fmt::Write;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use super::layout::Layout;
 use crate::platform::{Platform, read_if_present};
 use crate::types::{LeaderEpoch, Offset, Position, TopicId};
 
@@ -25,12 +26,44 @@ pub fn parse_name(name: &str) -> Option<(Offset, &str)> {
     Some((Offset(base), extension))
 }
 
+/// The partition's index in a folder's name.
+pub fn partition_index(name: &str) -> Option<i32> {
+    name.rsplit_once('-')?.1.parse().ok()
+}
+
 /// The base offsets of the logs among a folder's names.
 pub fn segment_bases(names: &[String]) -> impl Iterator<Item = Offset> {
     names.iter().filter_map(|name| parse_name(name)).filter(|(_, kind)| *kind == LOG).map(|(base, _)| base)
 }
 
 impl Folder {
+    /// The names in the folder, or `None` if it is missing.
+    pub async fn list<P: Platform>(&self) -> io::Result<Option<Vec<String>>> {
+        match P::list(&self.0).await {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            listed => listed.map(Some),
+        }
+    }
+
+    /// Gives the folder a new name that starts with `prefix`, and returns its path. `None` if it is missing.
+    pub async fn rename<P: Platform>(&self, prefix: &str) -> io::Result<Option<PathBuf>> {
+        let renamed = self.0.with_file_name(format!("{prefix}{:016x}", P::random()));
+        match P::rename(&self.0, &renamed).await {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            outcome => outcome.map(|()| Some(renamed)),
+        }
+    }
+
+    /// Removes the files among `names` of every segment that `layout` does not list.
+    pub async fn remove_unlisted<P: Platform>(&self, layout: &Layout, names: &[String]) -> io::Result<()> {
+        for (base, extension) in names.iter().filter_map(|name| parse_name(name)) {
+            if SEGMENT_FILES.contains(&extension) && layout.segment_at(base).base != base {
+                P::remove(&self.file(base, extension)).await?;
+            }
+        }
+        Ok(())
+    }
+
     pub fn file(&self, base: Offset, extension: &str) -> PathBuf {
         self.0.join(format!("{base:020}.{extension}"))
     }

@@ -63,6 +63,21 @@ impl<E: Entry> Index<E> {
         self.pending = self.pending.split_off(count);
     }
 
+    /// Every entry, or `None` if the file does not hold its share.
+    pub async fn entries<P: Platform>(&self, path: &Path) -> Option<Vec<E>> {
+        if self.stored == 0 {
+            return Some(self.pending.clone());
+        }
+        let file = P::read(path, Position(0), self.stored as usize * size_of::<E>()).await.ok()?;
+        Some([<[E]>::ref_from_bytes_with_elems(&file, self.stored as usize).ok()?, &self.pending].concat())
+    }
+
+    /// The index of the first `count` entries.
+    pub fn prefix(&self, count: usize) -> Self {
+        let stored = count.min(self.stored as usize);
+        Self { stored: stored as u32, pending: self.pending[..count - stored].to_vec() }
+    }
+
     /// The last entry of those that are `early_enough`. A file that cannot be read gives no hint.
     pub async fn floor<P: Platform>(&self, path: &Path, early_enough: impl Fn(&E) -> bool) -> Option<E> {
         let search = |entries: &[E]| entries[..entries.partition_point(&early_enough)].last().copied();

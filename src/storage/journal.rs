@@ -9,7 +9,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use zerocopy::big_endian::{I32, U32, U64};
+use zerocopy::big_endian::{I32, I64, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::Limits;
@@ -50,6 +50,8 @@ impl CommitHeader {
 pub struct EntryHeader {
     pub topic: [u8; 16],
     pub partition: I32,
+    /// The log's end before these batches. It tells offsets that they skip from offsets that have been lost.
+    pub after: I64,
     pub bytes: U32,
 }
 
@@ -126,6 +128,10 @@ impl<P: Platform> Journal<P> {
     /// The number of the latest commit.
     pub fn begun(&self) -> u64 {
         self.state.borrow().begun
+    }
+
+    pub fn released(&self) -> u64 {
+        self.state.borrow().released
     }
 
     /// Commits through this one are covered by a durable checkpoint, so their space may be used again.

@@ -10,19 +10,27 @@ use bytes::Bytes;
 use uuid::Uuid;
 use zerocopy::FromBytes;
 
+use super::checkpoint::Covered;
 use super::journal::{CommitHeader, EntryHeader, MAGIC, VERSION, commit_bytes};
 use super::{Damage, StorageError};
 use crate::platform::{BLOCK_BYTES, Platform};
-use crate::types::{PartitionId, Position, TopicId};
+use crate::types::{Offset, PartitionId, Position, TopicId};
 
-/// For each partition, its runs of batches in the order that they were committed.
-pub type Entries = BTreeMap<PartitionId, Vec<Bytes>>;
+/// Whole batches of one partition, from one commit.
+pub struct Entry {
+    /// The log's end before them.
+    pub after: Offset,
+    pub batches: Bytes,
+}
 
-/// The entries of every commit of `run` after `released`. `read` gives so many bytes from a file's start.
+/// For each partition, its entries in the order that they were committed.
+pub type Entries = BTreeMap<PartitionId, Vec<Entry>>;
+
+/// The entries of `run` that are not `covered`. `read` gives so many bytes from a file's start.
 pub async fn scan<P: Platform>(
     files: &[PathBuf],
     run: u64,
-    released: u64,
+    covered: &Covered,
     read: impl AsyncFn(&Path, usize) -> std::io::Result<Bytes>,
 ) -> Result<Entries, StorageError> {
     let read_whole = async |path: &Path| read(path, P::length(path).await?.0 as usize).await;
@@ -35,7 +43,7 @@ pub async fn scan<P: Platform>(
         }
     }
     used.sort();
-    let mut scan = Scan { run, next: released + 1, entries: Entries::new() };
+    let mut scan = Scan { run, covered, next: covered.released + 1, entries: Entries::new() };
     let needed = &used[used.partition_point(|(first, _)| *first <= scan.next).saturating_sub(1)..];
     for (index, &(first, path)) in needed.iter().enumerate() {
         let file = read_whole(path).await?;
@@ -58,14 +66,15 @@ fn header_at(bytes: &[u8]) -> Option<CommitHeader> {
         .then_some(header)
 }
 
-struct Scan {
+struct Scan<'a> {
     run: u64,
+    covered: &'a Covered,
     /// The number of the first commit that has not been taken.
     next: u64,
     entries: Entries,
 }
 
-impl Scan {
+impl Scan<'_> {
     fn ours_at(&self, file: &[u8], at: usize) -> Option<CommitHeader> {
         header_at(file.get(at..)?).filter(|header| header.run == self.run)
     }
@@ -108,7 +117,10 @@ impl Scan {
             let (batches, after) = after.split_at_checked(header.bytes.get() as usize)?;
             let id =
                 PartitionId { topic: TopicId(Uuid::from_bytes(header.topic)), index: header.partition.get() };
-            self.entries.entry(id).or_default().push(body.slice_ref(batches));
+            if self.covered.void.get(&id).is_none_or(|through| self.next > *through) {
+                let entry = Entry { after: Offset(header.after.get()), batches: body.slice_ref(batches) };
+                self.entries.entry(id).or_default().push(entry);
+            }
             rest = after;
         }
         Some(())

@@ -23,8 +23,10 @@ pub struct Segment {
     pub indexed_timestamp: i64,
     pub offsets: Index<OffsetEntry>,
     pub times: Index<TimeEntry>,
-    /// How often compaction has rewritten it. If ever, its offsets may have gaps.
+    /// How often compaction has rewritten it.
     pub generation: u32,
+    /// It took a batch that skipped offsets.
+    pub skips: bool,
     /// The earliest time from which compaction may remove any of its tombstones.
     pub delete_horizon_ms: Option<i64>,
 }
@@ -43,6 +45,7 @@ impl Segment {
             offsets: Index::default(),
             times: Index::default(),
             generation: 0,
+            skips: false,
             delete_horizon_ms: None,
         }
     }
@@ -75,6 +78,10 @@ impl Segment {
         }
     }
 
+    pub fn may_have_gaps(&self) -> bool {
+        self.generation > 0 || self.skips
+    }
+
     pub fn pending_entries(&self) -> usize {
         self.offsets.pending.len() + self.times.pending.len()
     }
@@ -97,15 +104,28 @@ pub struct Layout {
     pub end: Offset,
     /// Compaction has left no key twice below this.
     pub clean_end: Offset,
-    /// Ascending and never empty. The last is the active one.
+    /// The partition's high watermark, as far as it is known. It is never above `end`.
+    pub committed: Offset,
+    /// A new batch may skip offsets below this.
+    pub gaps_below: Offset,
+    /// Ascending and never empty. The last is the active one. A gap belongs to the segment of the batch after it.
     pub segments: Vec<Segment>,
-    /// Each leader epoch with its first offset, ascending in both.
+    /// Each leader epoch with its first offset, ascending in both. A gap belongs to the epoch after it, since
+    /// a follower that is told too early an end only copies again, and one told too late an end diverges.
     pub epochs: Vec<(LeaderEpoch, Offset)>,
 }
 
 impl Layout {
     pub fn new(start: Offset) -> Self {
-        Self { start, end: start, clean_end: start, segments: vec![Segment::new(start)], epochs: Vec::new() }
+        Self {
+            start,
+            end: start,
+            clean_end: start,
+            committed: start,
+            gaps_below: start,
+            segments: vec![Segment::new(start)],
+            epochs: Vec::new(),
+        }
     }
 
     pub fn active(&self) -> &Segment {
@@ -138,7 +158,7 @@ impl Layout {
     /// Whether a file with this base may be part of the log, and is not left over from retention or a merge.
     pub fn holds_file(&self, base: Offset) -> bool {
         let holder = self.segment_at(base);
-        base == holder.base || (base > holder.base && holder.generation == 0)
+        base == holder.base || (base > holder.base && (holder.generation == 0 || base >= self.end))
     }
 
     /// The offset after the last one of the segment that holds `offset`.
@@ -159,19 +179,45 @@ impl Layout {
         self.segments.push(Segment::new(self.end));
     }
 
+    /// Whether a batch may start at `first` when the one before it ends at `end`.
+    pub fn may_follow(&self, end: Offset, first: Offset) -> bool {
+        first == end || (end < first && first <= self.gaps_below)
+    }
+
     pub fn push(&mut self, header: &BatchHeader, now_ms: i64) {
-        assert_eq!(header.first_offset(), self.end);
+        assert!(header.first_offset() >= self.end);
         self.begin_epoch(header.epoch());
+        self.active_mut().skips |= header.first_offset() > self.end;
         self.active_mut().push(header, now_ms);
         self.end = header.next_offset();
     }
 
+    /// Ends the log at `end`, with `last` in the place of the segment that it is the beginning of.
+    pub fn cut(&mut self, last: Segment, end: Offset) {
+        self.segments.truncate(self.index_of(last.base));
+        self.segments.push(last);
+        self.end = end;
+        for offset in [&mut self.clean_end, &mut self.committed, &mut self.gaps_below] {
+            *offset = end.min(*offset);
+        }
+        self.forget_epochs_without_batches();
+    }
+
     /// Records that `epoch` starts at the log's end, unless it has started already.
     pub fn begin_epoch(&mut self, epoch: LeaderEpoch) {
+        self.forget_epochs_without_batches();
         if self.epochs.last().is_none_or(|(latest, _)| *latest != epoch) {
-            self.epochs.pop_if(|(_, start)| *start == self.end);
             self.epochs.push((epoch, self.end));
         }
+    }
+
+    pub fn forget_epochs_without_batches(&mut self) {
+        while self.epochs.pop_if(|(_, start)| *start >= self.end).is_some() {}
+    }
+
+    /// The epoch of the last batch.
+    pub fn last_epoch(&self) -> Option<LeaderEpoch> {
+        self.epoch_at(Offset(self.end.0 - 1))
     }
 
     /// The epoch that appended `offset`, or that will.

@@ -1,11 +1,12 @@
 //! One partition's log: its state, and the decisions that need no I/O.
 //!
-//! `writer`, `reader` and `retention` add the rest of its methods.
+//! `writer`, `reader`, `retention` and `cut` add the rest of its methods.
 
-use std::cell::{Cell, OnceCell, Ref, RefCell};
+use std::cell::{Cell, Ref, RefCell};
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
 use bytes::Bytes;
 
@@ -28,6 +29,13 @@ pub(super) const CHORE_INTERVAL_BYTES: u64 = 16 << 20;
 /// State that a partition derives from its batches. Checkpoints keep it, and recovery brings it up to date.
 pub trait Derived: 'static {
     fn observe(&mut self, header: &BatchHeader, now_ms: i64);
+    /// The batches from `end` on have been cut off.
+    fn truncate(&mut self, end: Offset);
+    /// The log starts over, empty.
+    fn clear(&mut self);
+    /// Whether a replica that copies the log needs this batch's header to derive the same state, whatever
+    /// becomes of the batches from `committed` on. Compaction then keeps it.
+    fn rests_on(&self, header: &BatchHeader, committed: Offset) -> bool;
     fn encode(&self) -> Bytes;
     /// Empty bytes give the state of an empty log.
     fn decode(bytes: &[u8]) -> Option<Self>
@@ -61,14 +69,20 @@ pub struct Log<P: Platform> {
     pub(super) write_turn: Budget,
     /// Each read from disk holds a little of it, and whoever replaces or removes files holds it all.
     pub(super) read_turns: Budget,
-    /// Its topic has been deleted.
+    /// It has been removed from its store.
     pub(super) retired: Cell<bool>,
-    /// It waits for a commit or is in one. It is never in two, so what is durable has no gap.
-    pub(super) committing: Cell<bool>,
+    /// `start.checkpoint` holds a mark of it.
+    pub(super) marked_at_start: Cell<bool>,
+    /// Since when it waits for a commit or is in one. It is never in two, so what is durable has no gap.
+    pub(super) committing: Cell<Option<Instant>>,
     pub(super) writing_behind: Cell<bool>,
     /// It has changed since its last mark.
     pub(super) dirty: Cell<bool>,
-    damage: OnceCell<Damage>,
+    /// Its high watermark has moved since its last mark.
+    pub(super) committed_moved: Cell<bool>,
+    /// How often it has been truncated or reset. What was learnt before a change of this is void.
+    pub(super) cuts: Cell<u64>,
+    damage: RefCell<Option<Damage>>,
     progress: Signal,
 }
 
@@ -107,10 +121,13 @@ impl<P: Platform> Log<P> {
             write_turn: Budget::new(1),
             read_turns: Budget::new(usize::MAX / 2),
             retired: Cell::new(false),
-            committing: Cell::new(false),
+            marked_at_start: Cell::new(false),
+            committing: Cell::new(None),
             writing_behind: Cell::new(false),
             dirty: Cell::new(false),
-            damage: OnceCell::new(),
+            committed_moved: Cell::new(false),
+            cuts: Cell::new(0),
+            damage: RefCell::new(None),
             progress: Signal::default(),
         })
     }
@@ -152,7 +169,7 @@ impl<P: Platform> Log<P> {
     }
 
     /// Fails if the shard's disk does.
-    pub(super) async fn until_durable(&self, end: Offset) -> io::Result<()> {
+    pub async fn until_durable(&self, end: Offset) -> io::Result<()> {
         let durable = async {
             self.progress.until(|| self.durable() >= end).await;
             Ok(())
@@ -173,7 +190,7 @@ impl<P: Platform> Log<P> {
         all
     }
 
-    /// Raised when more is durable, and when the log is fenced or retired.
+    /// Raised when more is durable, and when the log is cut, fenced or retired.
     pub fn progress(&self) -> &Signal {
         &self.progress
     }
@@ -186,17 +203,58 @@ impl<P: Platform> Log<P> {
         self.layout().end_of_epoch(epoch)
     }
 
-    /// Why the log is fenced, if it is. A fenced log must be neither read nor appended to.
-    pub fn damage(&self) -> Option<&Damage> {
-        self.damage.get()
+    /// The epoch of the last batch, unless the log is empty and does not know it.
+    pub fn last_epoch(&self) -> Option<LeaderEpoch> {
+        self.layout().last_epoch()
+    }
+
+    /// Records that this replica leads from the log's end on.
+    pub fn begin_epoch(&self, epoch: LeaderEpoch) {
+        self.state.borrow_mut().layout.begin_epoch(epoch);
+    }
+
+    /// Raises the high watermark that the log keeps for the next start. A later checkpoint stores it.
+    pub fn note_committed(&self, high: Offset) {
+        let layout = &mut self.state.borrow_mut().layout;
+        if high.min(layout.end) > layout.committed {
+            layout.committed = high.min(layout.end);
+            self.committed_moved.set(true);
+        }
+    }
+
+    /// The highest noted watermark, within the log. After a crash it may be an earlier one.
+    pub fn noted_committed(&self) -> Offset {
+        self.layout().committed.max(self.start())
+    }
+
+    /// A damaged log must be neither read nor appended to, until it has been reset.
+    pub fn is_damaged(&self) -> bool {
+        self.damage.borrow().is_some()
+    }
+
+    pub(super) fn damage(&self) -> Option<Damage> {
+        self.damage.borrow().clone()
     }
 
     pub(super) fn fence(&self, damage: Damage) {
-        if self.damage.get().is_none() {
-            tracing::error!("{damage}. The partition is offline; restore the file and restart the broker");
-            self.damage.get_or_init(|| damage);
+        if !self.is_damaged() {
+            tracing::error!("{damage}. This replica of the partition is offline");
+            self.damage.replace(Some(damage));
             self.progress.raise();
         }
+    }
+
+    /// Puts `layout` in the place of the log's own, and drops all that memory holds of the old one. The caller
+    /// has the write turn and excludes reads.
+    pub(super) fn replace_layout(&self, layout: Layout) {
+        let state = &mut *self.state.borrow_mut();
+        state.layout.segments.iter().for_each(|segment| self.shared.files.forget((self.id, segment.base)));
+        state.tail.clear();
+        (state.durable, state.frontier) = (layout.end, Frontier::at_end_of(&layout));
+        state.layout = layout;
+        self.cuts.update(|cuts| cuts + 1);
+        self.damage.take();
+        self.progress.raise();
     }
 
     /// Gives the batch its offsets, and returns the first. It is durable once `durable` has passed it.
@@ -204,7 +262,23 @@ impl<P: Platform> Log<P> {
         let first = self.end();
         batch.header.base_offset.set(first.0);
         batch.header.leader_epoch.set(epoch.0);
+        self.submit(batch, now_ms);
+        first
+    }
 
+    /// Whether a leader's batch that starts at `first` may come next.
+    pub fn may_copy_at(&self, first: Offset) -> bool {
+        self.layout().may_follow(self.end(), first)
+    }
+
+    /// Appends a leader's batch as it is. `may_copy_at` must hold, and its epoch must not be below the last.
+    pub fn append_copy(self: &Rc<Self>, batch: ValidBatch, now_ms: i64) {
+        assert!(self.may_copy_at(batch.header.first_offset()));
+        assert!(Some(batch.header.epoch()) >= self.last_epoch());
+        self.submit(batch, now_ms);
+    }
+
+    fn submit(self: &Rc<Self>, batch: ValidBatch, now_ms: i64) {
         let before = self.shared.appended_bytes.get();
         let after = before + batch.header.size() as u64;
         self.shared.appended_bytes.set(after);
@@ -213,7 +287,6 @@ impl<P: Platform> Log<P> {
         }
         self.enqueue(batch, now_ms);
         self.ask_for_commit();
-        first
     }
 
     /// Adds a batch that has its offsets.
@@ -222,9 +295,10 @@ impl<P: Platform> Log<P> {
         if state.layout.must_roll_for(&batch.header, &state.config, now_ms) {
             state.layout.roll();
         }
+        let first = state.layout.end;
         state.layout.push(&batch.header, now_ms);
         self.derived.borrow_mut().observe(&batch.header, now_ms);
-        state.tail.enqueue(batch);
+        state.tail.enqueue(first, batch);
         self.dirty.set(true);
     }
 
@@ -235,7 +309,8 @@ impl<P: Platform> Log<P> {
     }
 
     fn ask_for_commit(self: &Rc<Self>) {
-        if !self.committing.replace(true) {
+        if self.committing.get().is_none() {
+            self.committing.set(Some(P::now()));
             self.shared.uncommitted.borrow_mut().push_back(Rc::downgrade(self));
             self.shared.commit_wanted.raise();
         }
@@ -249,7 +324,7 @@ impl<P: Platform> Log<P> {
             state.durable = end;
             state.durable_bytes += bytes as u64;
         }
-        self.committing.set(false);
+        self.committing.set(None);
         if end < self.end() {
             self.ask_for_commit();
         }
@@ -258,6 +333,7 @@ impl<P: Platform> Log<P> {
 
     /// The log as appended. It may be saved once the files have caught up with it.
     pub(super) fn mark(&self) -> Mark {
+        self.committed_moved.set(false);
         Mark { layout: self.layout().clone(), derived: self.derived.borrow().encode() }
     }
 

@@ -6,29 +6,38 @@ use std::io;
 use std::path::Path;
 use std::rc::Rc;
 
-use bytes::{Buf, Bytes};
-
 use super::checkpoint::Mark;
 use super::compaction::swap;
-use super::folder::{self, Folder, LOG, SEGMENT_FILES};
+use super::folder::{self, Folder, LOG};
+use super::journal_scan::Entry;
 use super::layout::Layout;
 use super::recovery::set_aside;
 use super::shared::Shared;
+use super::walk::Walk;
 use super::writer::PADDING;
 use super::{Damage, Derived, Log, LogSpec, StorageError};
 use crate::platform::{DirectFile, Platform, Writes};
-use crate::record::{Batch, BatchHeader, ValidBatch, batches};
+use crate::record::{BatchHeader, ValidBatch, batches};
 use crate::types::{Offset, Position};
 
 const READ_BYTES: usize = 2 << 20;
 
-/// Returns the log's new mark, or `None` if it has never held a record. On damage no file has been cut.
+/// What recovery made of a log that is not damaged.
+pub struct Outcome {
+    /// `None` if it has never held a record.
+    pub mark: Option<Mark>,
+    /// An unfinished write was cut off.
+    pub torn: bool,
+}
+
+/// On damage no file has been cut. `marks_lost` means that the log may have had a mark, and it is gone.
 pub async fn recover_log<P: Platform, D: Derived>(
     shared: &Rc<Shared<P>>,
     spec: &LogSpec,
     mark: Option<&Mark>,
-    journaled: &[Bytes],
-) -> Result<Option<Mark>, StorageError> {
+    journaled: &[Entry],
+    marks_lost: bool,
+) -> Result<Outcome, StorageError> {
     let folder = Folder(shared.data_dir.join(spec.name()));
     let (layout, derived) = match mark {
         Some(mark) => (mark.layout.clone(), D::decode(&mark.derived)),
@@ -36,24 +45,24 @@ pub async fn recover_log<P: Platform, D: Derived>(
     };
     let derived = derived.ok_or_else(|| Damage::whole(&folder.0, "its producer state cannot be read"))?;
     let mut names =
-        list::<P>(&folder).await?.ok_or_else(|| Damage::whole(&folder.0, "the folder is missing"))?;
+        folder.list::<P>().await?.ok_or_else(|| Damage::whole(&folder.0, "the folder is missing"))?;
     if swap::recover::<P>(&folder, &layout, &names).await? {
         names = P::list(&folder.0).await?;
     }
-    let mut scan = Scan { folder: &folder, layout, derived, now_ms: P::wall_ms(), unmarked: mark.is_none() };
+    let mut scan =
+        Scan { folder: &folder, layout, derived, now_ms: P::wall_ms(), unmarked: mark.is_none(), marks_lost };
     let file_end = scan.segments::<P>(&names).await?;
     let Scan { layout, derived, now_ms, .. } = scan;
     let missing = missing_batches(&folder, &layout, journaled)?;
 
     let (active, valid_end) = (folder.file(layout.active().base, LOG), layout.active().size);
-    if file_end > valid_end {
-        cut_tail::<P>(&active, valid_end, file_end).await?;
-    }
-    remove_leftovers::<P>(&folder, &layout, &names).await?;
+    let torn = file_end > valid_end && cut_tail::<P>(&active, valid_end, file_end).await?;
+    // These are segments whose deletion or merging was cut short, and indexes of one that never came to be.
+    folder.remove_unlisted::<P>(&layout, &names).await?;
     let unchanged = mark.map_or(layout.end == Offset(0), |mark| mark.layout == layout);
     if unchanged && missing.is_empty() && layout.segments.iter().all(|segment| segment.pending_entries() == 0)
     {
-        return Ok(mark.cloned());
+        return Ok(Outcome { mark: mark.cloned(), torn });
     }
 
     let log = Log::new(shared, spec, layout, Rc::new(RefCell::new(derived)));
@@ -66,14 +75,7 @@ pub async fn recover_log<P: Platform, D: Derived>(
         log.with_writer(async |writer| writer.store_index(segment).await).await?;
     }
     missing.into_iter().for_each(|batch| log.enqueue(batch, now_ms));
-    Ok(Some(log.close_files().await?))
-}
-
-async fn list<P: Platform>(folder: &Folder) -> io::Result<Option<Vec<String>>> {
-    match P::list(&folder.0).await {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        listed => listed.map(Some),
-    }
+    Ok(Outcome { mark: Some(log.close_files().await?), torn })
 }
 
 /// A log without a mark may be new, with any part of its folder lost to the crash. Returns its first offset.
@@ -82,7 +84,7 @@ async fn prepare_unmarked<P: Platform>(folder: &Folder, spec: &LogSpec) -> io::R
     if named.as_ref().is_some_and(|named| *named != spec.id.topic.to_string()) {
         set_aside::<P>(folder).await?;
     }
-    let names = list::<P>(folder).await?.unwrap_or_default();
+    let names = folder.list::<P>().await?.unwrap_or_default();
     let Some(first) = folder::segment_bases(&names).next() else {
         return folder.create::<P>(spec.id.topic, spec.epoch).await.map(|()| Offset(0));
     };
@@ -99,6 +101,8 @@ struct Scan<'a, D> {
     now_ms: i64,
     /// Nothing says which sealed segments have been compacted, so any may have been.
     unmarked: bool,
+    /// Nor does anything say whether the last segment was copied from a compacted log.
+    marks_lost: bool,
 }
 
 impl<D: Derived> Scan<'_, D> {
@@ -128,7 +132,7 @@ impl<D: Derived> Scan<'_, D> {
                 )
                 .into());
             }
-            self.batches::<P>(&path, file_end, self.unmarked && bases.len() > 0).await?;
+            self.batches::<P>(&path, file_end, self.marks_lost || (self.unmarked && bases.len() > 0)).await?;
             let Some(next) = bases.next() else { return Ok(file_end) };
             let valid_end = self.layout.active().size;
             if valid_end != file_end || self.layout.end != next {
@@ -140,70 +144,58 @@ impl<D: Derived> Scan<'_, D> {
         }
     }
 
-    /// Stops at the first batch that is not valid, and never looks beyond: a record can hold a batch.
-    async fn batches<P: Platform>(&mut self, path: &Path, file_end: Position, gaps: bool) -> io::Result<()> {
-        let (mut file, mut bytes) = (None, Bytes::new());
-        loop {
-            let at = self.layout.active().size;
-            let header = BatchHeader::at(&bytes).copied();
-            let needed = header.map_or(size_of::<BatchHeader>(), |header| header.size());
-            if needed > file_end - at || header.is_some_and(|header| !self.follows(&header, gaps)) {
-                return Ok(());
-            }
-            match Batch::at(&bytes) {
-                Some(batch) if !batch.checksum_holds() => return Ok(()),
-                Some(batch) => {
-                    if batch.header.first_offset() > self.layout.end {
-                        (self.layout.end, self.layout.active_mut().generation) =
-                            (batch.header.first_offset(), 1);
-                    }
-                    self.layout.push(batch.header, self.now_ms);
-                    self.derived.observe(batch.header, self.now_ms);
-                    bytes.advance(needed);
-                }
-                None => {
-                    let file = match &mut file {
-                        Some(file) => file,
-                        unopened => unopened.insert(P::open(path, Writes::Plain).await?),
-                    };
-                    bytes = file.read(at, READ_BYTES.clamp(needed, file_end - at)).await?;
-                    if bytes.len() < needed {
-                        return Err(io::Error::other(format!("{} shrank while it was read", path.display())));
-                    }
-                }
-            }
+    /// With `any_gap` it takes gaps that no mark allows.
+    async fn batches<P: Platform>(
+        &mut self,
+        path: &Path,
+        file_end: Position,
+        any_gap: bool,
+    ) -> io::Result<()> {
+        let mut walk = Walk::<P>::new(path, self.layout.active().size..file_end, READ_BYTES);
+        while let Some(header) = walk.next(|header| self.follows(header, any_gap)).await? {
+            self.layout.push(&header, self.now_ms);
+            self.derived.observe(&header, self.now_ms);
         }
+        Ok(())
     }
 
-    fn follows(&self, header: &BatchHeader, gaps: bool) -> bool {
-        header.is_plausible()
-            && (header.first_offset() == self.layout.end || (gaps && header.first_offset() > self.layout.end))
-            && Some(header.epoch()) >= self.layout.epoch_at(Offset(self.layout.end.0 - 1))
+    fn follows(&self, header: &BatchHeader, any_gap: bool) -> bool {
+        let (end, first) = (self.layout.end, header.first_offset());
+        (self.layout.may_follow(end, first) || (any_gap && first > end))
+            && Some(header.epoch()) >= self.layout.last_epoch()
     }
 }
 
-/// The journal's batches that the segments lack. They must go on from the segments without a gap.
-fn missing_batches(folder: &Folder, layout: &Layout, journaled: &[Bytes]) -> Result<Vec<ValidBatch>, Damage> {
+/// The journal's batches that the segments lack. They must go on from where the segments end.
+fn missing_batches(folder: &Folder, layout: &Layout, journaled: &[Entry]) -> Result<Vec<ValidBatch>, Damage> {
     let mut missing = Vec::new();
     let mut end = layout.end;
-    for (run, batch) in journaled.iter().flat_map(|run| batches(run).map(move |batch| (run, batch))) {
-        let first = batch.header.first_offset();
-        if first == end {
-            end = batch.header.next_offset();
-            missing.push(ValidBatch::trusted(run.slice_ref(batch.bytes)));
-        } else if batch.header.next_offset() > end {
-            let problem = format!("offsets from {end} to {first} were acknowledged and cannot be read");
-            return Err(Damage::new(&folder.file(layout.active().base, LOG), layout.active().size, problem));
+    for entry in journaled {
+        for batch in batches(&entry.batches) {
+            let first = batch.header.first_offset();
+            if entry.after <= end && layout.may_follow(end, first) {
+                end = batch.header.next_offset();
+                missing.push(ValidBatch::trusted(entry.batches.slice_ref(batch.bytes)));
+            } else if batch.header.next_offset() > end {
+                let problem = format!("offsets from {end} to {first} were acknowledged and cannot be read");
+                return Err(Damage::new(
+                    &folder.file(layout.active().base, LOG),
+                    layout.active().size,
+                    problem,
+                ));
+            }
         }
     }
     Ok(missing)
 }
 
-/// Cuts the file at `from`, durably. Anything there but padding is first copied to a `.torn` file.
-async fn cut_tail<P: Platform>(path: &Path, from: Position, file_end: Position) -> io::Result<()> {
+/// Cuts the file at `from`, durably. Anything there but padding is first copied to a `.torn` file, and then the
+/// result is `true`.
+async fn cut_tail<P: Platform>(path: &Path, from: Position, file_end: Position) -> io::Result<bool> {
     let file = P::open(path, Writes::Plain).await?;
     let first = file.read(from, READ_BYTES.min(file_end - from)).await?;
-    if first.len() < file_end - from || first.iter().any(|&byte| byte != PADDING) {
+    let torn = first.len() < file_end - from || first.iter().any(|&byte| byte != PADDING);
+    if torn {
         let copy = path.with_extension("torn");
         for at in (0..file_end - from).step_by(READ_BYTES) {
             P::write(&copy, Position(at as u64), file.read(from + at, READ_BYTES).await?.into()).await?;
@@ -215,15 +207,5 @@ async fn cut_tail<P: Platform>(path: &Path, from: Position, file_end: Position) 
         );
     }
     file.truncate(from).await?;
-    file.sync().await
-}
-
-/// Removes segments whose deletion or merging was cut short, and indexes of a segment that never came to be.
-async fn remove_leftovers<P: Platform>(folder: &Folder, layout: &Layout, names: &[String]) -> io::Result<()> {
-    for (base, extension) in names.iter().filter_map(|name| folder::parse_name(name)) {
-        if SEGMENT_FILES.contains(&extension) && layout.segment_at(base).base != base {
-            P::remove(&folder.file(base, extension)).await?;
-        }
-    }
-    Ok(())
+    file.sync().await.map(|()| torn)
 }

@@ -4,11 +4,14 @@
 //! later, and is finally covered by a checkpoint's *mark*, below which recovery never has to look.
 
 mod checkpoint;
+mod clean_stop;
 mod commit;
 mod compaction;
+mod cut;
 mod envelope;
 mod error;
 mod folder;
+mod held;
 mod index;
 pub mod inspect;
 mod journal;
@@ -22,21 +25,25 @@ mod reader;
 mod recovery;
 mod removal;
 mod retention;
+mod revision;
 mod shared;
 mod store;
 mod tail;
 mod time_lookup;
+mod walk;
 mod writer;
 
 #[cfg(test)]
 mod tests;
 
+pub use clean_stop::mark_clean_stop;
 pub use compaction::Compactor;
 pub use envelope::Envelope;
 pub use error::{Damage, StorageError};
 pub use log::{Derived, Log, LogSpec};
 pub use reader::{ReadError, ReadLimits};
 pub use recovery::{JournalStart, RecoveredLog, recover};
+pub use removal::erase;
 pub use shared::Limits;
 pub use store::Store;
 pub use tail::Fetched;

@@ -26,7 +26,7 @@ const MEMORY_WAIT_LIMIT: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, Debug)]
 pub struct ReadLimits {
-    /// Only batches below this are read. It is durable, and a batch boundary.
+    /// Only batches below this are read. It is durable, and no batch lies across it.
     pub below: Offset,
     pub max_bytes: usize,
     /// The first batch is read even if it is larger than `max_bytes`, and may wait for memory.
@@ -50,7 +50,7 @@ pub enum ReadError {
 pub struct Cursor {
     segment: Offset,
     position: Position,
-    /// The first offset of the batch at `position`, or of the gap that compaction left before it.
+    /// The first offset of the batch at `position`, or of the gap before it.
     next: Offset,
     window_bytes: usize,
     /// The bytes from `position` on, as far as they have been read.
@@ -73,8 +73,10 @@ enum Trouble {
 }
 
 impl<P: Platform> Log<P> {
-    /// Whole batches, starting with the one that holds `from`. Empty if memory is short.
+    /// Whole batches, starting with the one that holds `from`. Empty if memory is short, or if the log is cut meanwhile.
     pub async fn read(self: &Rc<Self>, from: Offset, limits: ReadLimits) -> Result<Fetched, ReadError> {
+        // The caller may have chosen its bound before a cut.
+        let limits = ReadLimits { below: limits.below.min(self.durable()), ..limits };
         if from >= limits.below {
             return Ok(Fetched::default());
         }
@@ -82,15 +84,23 @@ impl<P: Platform> Log<P> {
             return Ok(fetched);
         }
         // A task of its own has the cold reads' share of the core, and finishes even if the caller leaves.
-        let (log, (done, result)) = (self.clone(), oneshot::channel());
+        let (log, cuts, (done, result)) = (self.clone(), self.cuts.get(), oneshot::channel());
         P::spawn(Priority::ColdRead, async move {
-            done.send(log.read_cold(from, limits).await).ok();
+            done.send(log.read_cold(from, limits, cuts).await).ok();
         });
         result.await.unwrap_or(Err(ReadError::Unreadable))
     }
 
-    async fn read_cold(self: &Rc<Self>, from: Offset, limits: ReadLimits) -> Result<Fetched, ReadError> {
+    async fn read_cold(
+        self: &Rc<Self>,
+        from: Offset,
+        limits: ReadLimits,
+        cuts: u64,
+    ) -> Result<Fetched, ReadError> {
         let _files = self.hold_files().await.ok_or(ReadError::Gone)?;
+        if cuts != self.cuts.get() {
+            return Ok(Fetched { more: true, ..Fetched::default() });
+        }
         let mut cursor = match self.take_cursor(from) {
             Some(cursor) => cursor,
             None => self.seek(from).await,
@@ -147,7 +157,7 @@ impl<P: Platform> Log<P> {
             next = self.verified_header(cursor).ok().flatten();
         }
         fetched.push(available.slice(..cursor.position - start));
-        fetched.more = cursor.next < limits.below;
+        fetched.more = next.map_or(cursor.next, |header| header.first_offset()) < limits.below;
         Ok(fetched)
     }
 
@@ -173,7 +183,7 @@ impl<P: Platform> Log<P> {
         header.first_offset() == cursor.next || {
             let layout = self.layout();
             let within = cursor.next..layout.end_of_segment(cursor.segment);
-            layout.segment_at(cursor.segment).generation > 0
+            layout.segment_at(cursor.segment).may_have_gaps()
                 && within.contains(&header.first_offset())
                 && within.contains(&header.last_offset())
         }

@@ -8,32 +8,37 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use bytes::Bytes;
 use futures_util::{StreamExt, stream};
+use uuid::Uuid;
 
 use super::checkpoint::{self, Checkpoint, Mark, journal_dir};
 use super::folder::Folder;
 use super::journal_count::JournalCount;
+use super::journal_scan::Entry;
 use super::log_recovery::recover_log;
 use super::shared::Shared;
-use super::{Damage, Derived, Envelope, Limits, LogSpec, StorageError, journal, journal_scan, removal};
+use super::{
+    Damage, Derived, Limits, LogSpec, StorageError, clean_stop, cut, held, journal, journal_scan, removal,
+};
 use crate::platform::{DirectFile, Platform, Writes};
 use crate::types::{PartitionId, Position};
 
 const CONCURRENT_LOGS: usize = 16;
-/// Journal entries that a damaged log could not take. They wait here until its files are restored.
-const HELD: Envelope = Envelope { magic: b"WEIRHELD", version: 1 };
 
 pub struct Recovered {
+    /// Each must be opened, even if only to be removed, because its mark counts until then.
     pub logs: BTreeMap<PartitionId, RecoveredLog>,
     /// One for each shard of the new run.
     pub journals: Vec<JournalStart>,
+    /// The incarnation that stopped cleanly, if the last one did and all that it left is there.
+    pub clean_from: Option<Uuid>,
 }
 
 #[derive(Default)]
 pub struct RecoveredLog {
     pub(super) mark: Option<Mark>,
     pub(super) damage: Option<Damage>,
+    torn: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -59,54 +64,82 @@ pub async fn recover<P: Platform, D: Derived>(
     let names = P::list(&dir).await?;
     let journals = journal::files_by_shard(&dir, &names);
     let start = load_start::<P>(data_dir, !journals.is_empty(), !specs.is_empty()).await?;
+    let (marks_lost, mut start) = (start.is_none(), start.unwrap_or_default());
+    let clean_from = clean_stop::take::<P>(data_dir).await?;
+    let mut counts = BTreeMap::new();
+    for &shard in journals.keys() {
+        counts.insert(shard, JournalCount::verified::<P>(data_dir, shard).await?);
+    }
+    let covered = start.add_shards::<P>(data_dir, journals.keys().copied()).await?;
+    finish_revisions::<P>(data_dir, specs, &start).await?;
 
     let mut replay = Replay::<P> {
         shared: Shared::new(data_dir.to_owned(), Limits { cache_bytes: 0, ..limits.clone() }),
-        held: names.iter().filter(|name| name.ends_with(".held")).map(|name| dir.join(name)).collect(),
+        held: names.iter().filter(|name| held::is_name(name)).map(|name| dir.join(name)).collect(),
         marks: start.marks,
+        marks_lost,
         waiting: specs.iter().map(|spec| (spec.id, spec)).collect(),
         logs: BTreeMap::new(),
-        forsaken: BTreeSet::new(),
+        forsaken: start.unfinished,
     };
-    let (mut released, mut counts) = (BTreeMap::new(), BTreeMap::new());
-    for &shard in journals.keys() {
-        counts.insert(shard, JournalCount::verified::<P>(data_dir, shard).await?);
-        let own = Checkpoint::of_run::<P>(data_dir, shard, start.run).await?;
-        released.insert(shard, own.released);
-        replay.marks.extend(own.marks);
-    }
     // Directly, since pages in the cache would slow the writes that reuse these files.
     let read = async |path: &Path, bytes| P::open(path, Writes::Plain).await?.read(Position(0), bytes).await;
     for (shard, files) in &journals {
-        replay.recover::<D>(journal_scan::scan::<P>(files, start.run, released[shard], read).await?).await?;
+        replay.recover::<D>(journal_scan::scan::<P>(files, start.run, &covered[shard], read).await?).await?;
     }
     replay.recover::<D>(replay.waiting.keys().map(|id| (*id, Vec::new())).collect()).await?;
 
-    replay.forsaken.extend(replay.marks.keys().filter(|id| !replay.logs.contains_key(id)));
+    replay.forsaken.extend(replay.marks.keys());
+    replay.forsaken.retain(|id| !replay.logs.contains_key(id));
     removal::sweep::<P>(data_dir, specs, &replay.forsaken).await?;
 
     let marks = replay.logs.iter().filter_map(|(id, log)| Some((*id, log.mark.clone()?))).collect();
     let run = P::random();
-    Checkpoint { run, released: 0, marks }.save::<P>(&checkpoint::start_path(data_dir)).await?;
+    Checkpoint { run, marks, ..Checkpoint::default() }.save::<P>(&checkpoint::start_path(data_dir)).await?;
     for (id, _) in replay.logs.iter().filter(|(_, log)| log.damage.is_some()) {
-        replay.held.remove(&held_path(data_dir, *id));
+        replay.held.remove(&held::path(data_dir, *id));
     }
     for path in &replay.held {
-        P::remove(path).await?;
+        held::discard::<P>(path).await?;
     }
     let files = keep_reusable::<P>(data_dir, &names, &counts, shards, limits).await?;
     let journals = files.into_iter().enumerate().map(|(shard, files)| JournalStart { run, shard, files });
-    Ok(Recovered { logs: replay.logs, journals: journals.collect() })
+    let whole = !marks_lost && replay.logs.values().all(|log| log.damage.is_none() && !log.torn);
+    Ok(Recovered {
+        logs: replay.logs,
+        journals: journals.collect(),
+        clean_from: clean_from.filter(|_| whole),
+    })
+}
+
+/// Makes the folders follow the cuts and removals that were under way. The sweep takes those of unlisted logs.
+async fn finish_revisions<P: Platform>(
+    data_dir: &Path,
+    specs: &[LogSpec],
+    last: &Checkpoint,
+) -> io::Result<()> {
+    for spec in specs.iter().filter(|spec| last.unfinished.contains(&spec.id)) {
+        let folder = Folder(data_dir.join(spec.name()));
+        match last.marks.get(&spec.id) {
+            Some(mark) => cut::cut_files::<P>(&folder, spec.id.topic, &mark.layout).await?,
+            None => {
+                removal::doom::<P>(&folder).await?;
+                P::sync(data_dir).await?;
+            }
+        }
+        held::discard::<P>(&held::path(data_dir, spec.id)).await?;
+    }
+    Ok(())
 }
 
 async fn load_start<P: Platform>(
     data_dir: &Path,
     has_journals: bool,
     has_logs: bool,
-) -> Result<Checkpoint, StorageError> {
+) -> Result<Option<Checkpoint>, StorageError> {
     let path = checkpoint::start_path(data_dir);
     match Checkpoint::load::<P>(&path).await? {
-        Some(start) => Ok(start),
+        Some(start) => Ok(Some(start)),
         None if has_journals => {
             let problem = "the file is missing; restore it, or move its folder away to give up what only the journal holds";
             Err(Damage::whole(&path, problem).into())
@@ -119,19 +152,16 @@ async fn load_start<P: Platform>(
                     "{dir} is empty: reading every segment. Records that only the journal held are lost"
                 );
             }
-            Ok(Checkpoint::default())
+            Ok(None)
         }
     }
-}
-
-fn held_path(data_dir: &Path, id: PartitionId) -> PathBuf {
-    journal_dir(data_dir).join(format!("{}-{}.held", id.topic.0, id.index))
 }
 
 struct Replay<'a, P: Platform> {
     shared: Rc<Shared<P>>,
     held: BTreeSet<PathBuf>,
     marks: BTreeMap<PartitionId, Mark>,
+    marks_lost: bool,
     waiting: BTreeMap<PartitionId, &'a LogSpec>,
     logs: BTreeMap<PartitionId, RecoveredLog>,
     /// Partitions with journal entries or marks that the metadata no longer lists.
@@ -156,21 +186,22 @@ impl<P: Platform> Replay<'_, P> {
     async fn recover_one<D: Derived>(
         &self,
         spec: &LogSpec,
-        mut runs: Vec<Bytes>,
+        mut entries: Vec<Entry>,
     ) -> Result<RecoveredLog, StorageError> {
-        let held = held_path(&self.shared.data_dir, spec.id);
+        let held = held::path(&self.shared.data_dir, spec.id);
         if self.held.contains(&held) {
-            runs.splice(..0, HELD.load::<P>(&held).await?);
+            entries.splice(..0, held::load::<P>(&held).await?);
         }
         let mark = self.marks.get(&spec.id);
-        match recover_log::<P, D>(&self.shared, spec, mark, &runs).await {
+        match recover_log::<P, D>(&self.shared, spec, mark, &entries, self.marks_lost).await {
+            Ok(outcome) => Ok(RecoveredLog { mark: outcome.mark, damage: None, torn: outcome.torn }),
             Err(StorageError::Damaged(damage)) => {
-                if !runs.is_empty() {
-                    HELD.save::<P>(&held, &runs.concat()).await?;
+                if !entries.is_empty() {
+                    held::save::<P>(&held, &entries).await?;
                 }
-                Ok(RecoveredLog { mark: mark.cloned(), damage: Some(damage) })
+                Ok(RecoveredLog { mark: mark.cloned(), damage: Some(damage), torn: false })
             }
-            outcome => Ok(RecoveredLog { mark: outcome?, damage: None }),
+            Err(error) => Err(error),
         }
     }
 }
@@ -208,11 +239,7 @@ async fn keep_reusable<P: Platform>(
 
 /// Renames a folder that stands where a new log belongs. It is not ours to delete.
 pub(super) async fn set_aside<P: Platform>(folder: &Folder) -> io::Result<()> {
-    let aside = folder.0.with_file_name(format!("stray.{:016x}", P::random()));
-    match P::rename(&folder.0, &aside).await {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
-        renamed => renamed?,
-    }
+    let Some(aside) = folder.rename::<P>("stray.").await? else { return Ok(()) };
     tracing::warn!("{} belongs to no known partition; renamed to {}", folder.0.display(), aside.display());
     P::sync(aside.parent().expect("a folder has a parent")).await
 }

@@ -1,5 +1,5 @@
-//! Deletes the logs of deleted topics. A folder is first renamed, durably, so its name is free at once and
-//! no half-deleted log is ever taken for a whole one.
+//! Deletes the folders of logs that this broker no longer holds. A folder is first renamed, durably, so its
+//! name is free at once and no half-deleted log is ever taken for a whole one.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -11,27 +11,25 @@ use crate::platform::Platform;
 use crate::types::{Offset, PartitionId, Position};
 
 const DOOMED_PREFIX: &str = "deleted.";
+pub const DAMAGED_PREFIX: &str = "damaged.";
 
 impl<P: Platform> Log<P> {
-    /// Ends all use of the files, and renames the folder. Appends must have ended.
-    pub(super) async fn retire(&self) -> io::Result<PathBuf> {
-        self.until_durable(self.end()).await?;
+    /// Ends all use of the files. Everything appended must be durable.
+    pub(super) async fn retire(&self) {
         self.retired.set(true);
         self.progress().raise();
         let (_reads, _writes) = (self.exclude_reads().await, self.write_turn.charge(1).await);
         self.layout().segments.iter().for_each(|segment| self.shared.files.forget((self.id, segment.base)));
-        doom::<P>(&self.folder).await
     }
 }
 
-async fn doom<P: Platform>(folder: &Folder) -> io::Result<PathBuf> {
-    let doomed = folder.0.with_file_name(format!("{DOOMED_PREFIX}{:016x}", P::random()));
-    match P::rename(&folder.0, &doomed).await {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
-        _ => Ok(doomed),
-    }
+/// Frees the folder's name, and returns the path to erase once that is durable. `None` if it is missing.
+pub async fn doom<P: Platform>(folder: &Folder) -> io::Result<Option<PathBuf>> {
+    folder.rename::<P>(DOOMED_PREFIX).await
 }
 
+/// Deletes a folder that has been set aside.
+///
 /// File by file, since removing many large ones in one call would hold up the shard's other file operations.
 pub async fn erase<P: Platform>(doomed: &Path) -> io::Result<()> {
     for name in P::list(doomed).await.unwrap_or_default() {
@@ -48,17 +46,23 @@ pub async fn sweep<P: Platform>(
     forsaken: &BTreeSet<PartitionId>,
 ) -> io::Result<()> {
     let known: BTreeSet<_> = specs.iter().map(LogSpec::name).collect();
-    let forsaken: BTreeSet<_> = forsaken.iter().map(|id| id.topic.to_string()).collect();
+    let forsaken: BTreeSet<_> = forsaken.iter().map(|id| (id.topic.to_string(), id.index)).collect();
+    let is_random = |rest: &str| u64::from_str_radix(rest, 16).is_ok();
     let mut doomed = Vec::new();
     for name in P::list(data_dir).await?.iter().filter(|name| !known.contains(*name)) {
         let folder = Folder(data_dir.join(name));
-        if name.strip_prefix(DOOMED_PREFIX).is_some_and(|rest| u64::from_str_radix(rest, 16).is_ok()) {
+        if name.strip_prefix(DOOMED_PREFIX).is_some_and(is_random) {
             doomed.push(folder.0);
-        } else if name.rsplit_once('-').is_some_and(|(_, index)| index.parse::<u32>().is_ok())
+        } else if name.strip_prefix(DAMAGED_PREFIX).is_some_and(is_random) {
+            let path = folder.0.display();
+            tracing::warn!(
+                "{path} is what is left of a damaged replica; delete it once all replicas are in sync"
+            );
+        } else if let Some(index) = folder::partition_index(name)
             && let Ok(Some(topic)) = folder.identity::<P>().await
         {
-            if forsaken.contains(&topic) || is_blank::<P>(&folder).await {
-                doomed.push(doom::<P>(&folder).await?);
+            if forsaken.contains(&(topic, index)) || is_blank::<P>(&folder).await {
+                doomed.extend(doom::<P>(&folder).await?);
             } else {
                 tracing::warn!("{} belongs to no known partition, and is left alone", folder.0.display());
             }

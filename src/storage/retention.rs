@@ -24,7 +24,8 @@ impl<P: Platform> Log<P> {
     /// Makes everything below `start` unreadable. That survives a crash once a checkpoint has been made.
     pub fn advance_start(&self, start: Offset) {
         let layout = &mut self.state.borrow_mut().layout;
-        if start > layout.start {
+        let start = start.min(layout.end);
+        if start > layout.start && !self.is_damaged() {
             layout.start = start;
             if start == layout.end && layout.active().base < start {
                 layout.roll();

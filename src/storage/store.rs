@@ -18,8 +18,9 @@ use super::journal::Journal;
 use super::layout::Layout;
 use super::log::CHORE_INTERVAL_BYTES;
 use super::recovery::{JournalStart, set_aside};
+use super::revision::Revisions;
 use super::shared::{BACKGROUND_WRITES_MAX, Shared};
-use super::{Derived, Limits, Log, LogSpec, RecoveredLog, commit, removal};
+use super::{Derived, Limits, Log, LogSpec, RecoveredLog, commit};
 use crate::platform::{Budget, Platform, Priority, timeout};
 use crate::types::{Offset, PartitionId};
 
@@ -32,13 +33,14 @@ const CHECKPOINT_DELAY_MAX: Duration = Duration::from_secs(30);
 const UNMARKED_BYTES_MAX: u64 = 256 << 20;
 
 pub struct Store<P: Platform> {
-    shared: Rc<Shared<P>>,
+    pub(super) shared: Rc<Shared<P>>,
     shard: usize,
-    journal: Journal<P>,
-    logs: RefCell<BTreeMap<PartitionId, Rc<Log<P>>>>,
-    /// The marks of the logs that have changed in this run.
+    pub(super) journal: Journal<P>,
+    pub(super) logs: RefCell<BTreeMap<PartitionId, Rc<Log<P>>>>,
+    /// The marks of the logs that have changed in this run. Only the holder of the turn uses it.
     checkpoint: Cell<Checkpoint>,
-    checkpoint_turn: Budget,
+    pub(super) checkpoint_turn: Budget,
+    pub(super) revisions: Revisions<P>,
 }
 
 impl<P: Platform> Store<P> {
@@ -50,10 +52,12 @@ impl<P: Platform> Store<P> {
             logs: RefCell::default(),
             checkpoint: Cell::new(Checkpoint { run: start.run, ..Checkpoint::default() }),
             checkpoint_turn: Budget::new(1),
+            revisions: Revisions::new(),
         });
         store.measure_free_space().await?;
         store.spawn(async |store| commit::run(&store.shared, &store.journal).await);
         store.spawn(Self::keep_checkpoints);
+        store.spawn(Self::keep_revising);
         store.spawn(Self::keep_journal_files);
         store.spawn(Self::keep_house);
         Ok(store)
@@ -80,38 +84,22 @@ impl<P: Platform> Store<P> {
             };
             created.await.inspect_err(|error| self.shared.fail(error))?;
         }
-        let RecoveredLog { mark, damage } = recovered.unwrap_or_default();
-        let Mark { mut layout, derived } =
+        let RecoveredLog { mark, damage, .. } = recovered.unwrap_or_default();
+        let marked_at_start = mark.is_some();
+        let Mark { layout, derived } =
             mark.unwrap_or_else(|| Mark { layout: Layout::new(Offset(0)), derived: Default::default() });
-        layout.begin_epoch(spec.epoch);
         let derived = Rc::new(RefCell::new(D::decode(&derived).expect("recovery has read this state")));
         let log = Log::new(&self.shared, spec, layout, derived.clone());
+        log.marked_at_start.set(marked_at_start);
         damage.into_iter().for_each(|damage| log.fence(damage));
         self.logs.borrow_mut().insert(spec.id, log.clone());
         Ok((log, derived))
     }
 
-    /// Deletes logs that take no more appends. When this returns, their names may be used again.
-    pub async fn remove(&self, ids: &[PartitionId]) -> io::Result<()> {
-        if ids.is_empty() {
-            return Ok(());
-        }
-        let _turn = self.checkpoint_turn.charge(1).await;
-        let logs: Vec<_> = ids.iter().filter_map(|id| self.logs.borrow_mut().remove(id)).collect();
-        let mut doomed = Vec::new();
-        for log in logs {
-            doomed.push(log.retire().await.inspect_err(|error| self.shared.fail(error))?);
-        }
-        P::sync(&self.shared.data_dir).await.inspect_err(|error| self.shared.fail(error))?;
-        let mut checkpoint = self.checkpoint.take();
-        ids.iter().for_each(|id| drop(checkpoint.marks.remove(id)));
-        self.checkpoint.set(checkpoint);
-        P::spawn(Priority::Housekeeping, async move {
-            for folder in doomed {
-                removal::erase::<P>(&folder).await.unwrap_or_else(|error| tracing::warn!("{error}"));
-            }
-        });
-        Ok(())
+    /// How long the oldest unfinished commit has waited.
+    pub fn stalled_for(&self) -> Duration {
+        let oldest = self.logs.borrow().values().filter_map(|log| log.committing.get()).min();
+        oldest.map_or(Duration::ZERO, |since| P::now() - since)
     }
 
     /// Whether appends should be refused until space is freed.
@@ -147,14 +135,23 @@ impl<P: Platform> Store<P> {
         self.checkpoint_with(None).await
     }
 
-    /// Makes a rewritten segment part of its log, or drops it and returns `false` if retention or
+    /// Changes the shard's checkpoint, durably. The caller holds the turn.
+    pub(super) async fn amend_checkpoint(&self, change: impl FnOnce(&mut Checkpoint)) -> io::Result<()> {
+        let mut checkpoint = self.checkpoint.take();
+        change(&mut checkpoint);
+        let saved = checkpoint.save::<P>(&checkpoint::shard_path(&self.shared.data_dir, self.shard)).await;
+        self.checkpoint.set(checkpoint);
+        saved.inspect_err(|error| self.shared.fail(error))
+    }
+
+    /// Makes a rewritten segment part of its log, or drops it and returns `false` if retention, a cut or
     /// deletion came first.
     pub(super) async fn install(self: &Rc<Self>, log: &Rc<Log<P>>, swap: Swap) -> io::Result<bool> {
         let (store, log, (done, outcome)) = (self.clone(), log.clone(), oneshot::channel());
         // In the foreground queue, because a starved task here would keep the journal from being freed.
         P::spawn(Priority::Foreground, async move {
             let _turn = store.checkpoint_turn.charge(1).await;
-            let installed = if log.is_retired() || !swap.fits(&log.layout()) {
+            let installed = if log.is_retired() || !swap.fits(&log) {
                 swap::discard(&log, swap.segment.base, swap.segment.generation).await.map(|()| false)
             } else {
                 log.dirty.set(true);
@@ -172,26 +169,28 @@ impl<P: Platform> Store<P> {
         let released = self.journal.begun();
         // A log's index entries leave the checkpoint for their files once it has been quiet for one round.
         let logs = self.select(Log::needs_mark);
-        if logs.is_empty() {
+        // The files of these have not changed, so they need no sync.
+        let idle = self.select(|log| log.has_new_watermark() && !log.needs_mark());
+        if logs.is_empty() && idle.is_empty() && released == self.journal.released() {
             return Ok(());
         }
-        let marked = mark_each(logs, async |log| log.sync_and_mark(!log.dirty.get()).await).await?;
+        let mut marked: Vec<_> = idle.iter().map(|log| (log.clone(), log.mark())).collect();
+        marked.extend(mark_each(logs, async |log| log.sync_and_mark(!log.dirty.get()).await).await?);
 
-        let mut checkpoint = self.checkpoint.take();
-        checkpoint.released = released;
         let mut shortened = Vec::new();
-        for (log, mut mark) in marked {
+        for (log, mark) in &mut marked {
             if let Some((_, swap)) = swap.filter(|(swapped, _)| swapped.id == log.id) {
                 swap.apply(&mut mark.layout);
             }
             if !mark.layout.forget_below(mark.layout.start).is_empty() {
                 shortened.push((log.clone(), mark.layout.start));
             }
-            checkpoint.marks.insert(log.id, mark);
         }
-        let saved = checkpoint.save::<P>(&checkpoint::shard_path(&self.shared.data_dir, self.shard)).await;
-        self.checkpoint.set(checkpoint);
-        saved.inspect_err(|error| self.shared.fail(error))?;
+        self.amend_checkpoint(|checkpoint| {
+            checkpoint.covered.release(released);
+            checkpoint.marks.extend(marked.into_iter().map(|(log, mark)| (log.id, mark)));
+        })
+        .await?;
         self.journal.release(released);
         if let Some((log, swap)) = swap {
             swap.carry_out(log).await.inspect_err(|error| self.shared.fail(error))?;
@@ -215,7 +214,8 @@ impl<P: Platform> Store<P> {
                 let changed = self.logs.borrow().values().filter(|log| log.needs_mark()).count() as u32;
                 let delay =
                     (CHECKPOINT_DELAY_MIN + CHECKPOINT_DELAY_PER_LOG * changed).min(CHECKPOINT_DELAY_MAX);
-                if changed == 0 || P::now() - *waiting_since.get_or_insert_with(P::now) + TICK < delay {
+                let idle = changed == 0 && !self.logs.borrow().values().any(|log| log.has_new_watermark());
+                if idle || P::now() - *waiting_since.get_or_insert_with(P::now) + TICK < delay {
                     continue;
                 }
             }
@@ -267,7 +267,11 @@ impl<P: Platform> Store<P> {
 
 impl<P: Platform> Log<P> {
     fn needs_mark(&self) -> bool {
-        self.dirty.get() || (self.damage().is_none() && self.layout().active().pending_entries() > 0)
+        self.dirty.get() || (!self.is_damaged() && self.layout().active().pending_entries() > 0)
+    }
+
+    fn has_new_watermark(&self) -> bool {
+        self.committed_moved.get() && !self.is_damaged()
     }
 }
 

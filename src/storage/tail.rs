@@ -1,7 +1,8 @@
 //! The newest batches of a log, in memory. It does no I/O.
 //!
-//! Three runs follow each other without a gap: `cached` is in the segment file and may be evicted,
-//! `journaled` is durable in the journal alone, and `queued` is not durable yet.
+//! Three runs follow each other: `cached` is in the segment file and may be evicted, `journaled` is durable
+//! in the journal alone, and `queued` is not durable yet. Offsets that a batch skips count as its own, so
+//! each `first` here is the `next` of what came before.
 
 use std::collections::VecDeque;
 
@@ -42,7 +43,7 @@ pub struct Run {
 pub struct Tail {
     cached: VecDeque<Chunk>,
     journaled: VecDeque<Chunk>,
-    queued: VecDeque<ValidBatch>,
+    queued: VecDeque<(Offset, ValidBatch)>,
     journaled_bytes: usize,
     queued_bytes: usize,
     /// Chunks that left the cache before their turn, which is yet to come.
@@ -50,9 +51,9 @@ pub struct Tail {
 }
 
 impl Tail {
-    pub fn enqueue(&mut self, batch: ValidBatch) {
+    pub fn enqueue(&mut self, first: Offset, batch: ValidBatch) {
         self.queued_bytes += batch.header.size();
-        self.queued.push_back(batch);
+        self.queued.push_back((first, batch));
     }
 
     pub fn journaled_bytes(&self) -> usize {
@@ -61,8 +62,7 @@ impl Tail {
 
     /// Everything queued, for the journal.
     pub fn queued(&self) -> Option<Run> {
-        let (first, next) =
-            (self.queued.front()?.header.first_offset(), self.queued.back()?.header.next_offset());
+        let (first, next) = (self.queued.front()?.0, self.queued.back()?.1.header.next_offset());
         Some(Run { journaled: 0, queued: self.queued.len(), first, next, bytes: self.queued_bytes })
     }
 
@@ -77,7 +77,7 @@ impl Tail {
         let queued = self
             .queued
             .iter()
-            .map(|ValidBatch { header, .. }| (header.first_offset(), header.next_offset(), header.size()));
+            .map(|(first, ValidBatch { header, .. })| (*first, header.next_offset(), header.size()));
         let mut run = Run { first: self.first_unwritten().unwrap_or(end), ..Run::default() };
         for (first, next, bytes) in journaled.chain(queued) {
             if first >= end || run.bytes >= enough_bytes {
@@ -93,7 +93,7 @@ impl Tail {
     pub fn copy(&self, run: &Run, mut out: &mut [u8]) {
         let mut put = |bytes: &[u8]| out.split_off_mut(..bytes.len()).expect("room").copy_from_slice(bytes);
         self.journaled.range(..run.journaled).for_each(|chunk| put(&chunk.bytes));
-        for batch in self.queued.range(..run.queued) {
+        for (_, batch) in self.queued.range(..run.queued) {
             put(batch.header.as_bytes());
             put(&batch.body);
         }
@@ -116,7 +116,8 @@ impl Tail {
         assert_eq!(bytes.len(), run.bytes);
         self.journaled_bytes -=
             self.journaled.drain(..run.journaled).map(|chunk| chunk.bytes.len()).sum::<usize>();
-        self.queued_bytes -= self.queued.drain(..run.queued).map(|batch| batch.header.size()).sum::<usize>();
+        self.queued_bytes -=
+            self.queued.drain(..run.queued).map(|(_, batch)| batch.header.size()).sum::<usize>();
         Chunk { first: run.first, next: run.next, bytes }
     }
 
@@ -124,6 +125,10 @@ impl Tail {
     pub fn evict_below(&mut self, end: Offset) {
         let count = self.cached.partition_point(|chunk| chunk.first < end);
         self.evicted_early += self.cached.drain(..count).len();
+    }
+
+    pub fn clear(&mut self) {
+        *self = Self { evicted_early: self.evicted_early + self.cached.len(), ..Self::default() };
     }
 
     pub fn evict_oldest(&mut self) {

@@ -40,6 +40,8 @@ impl<P: Platform> Log<P> {
                 let limits = ReadLimits { below, max_bytes: SCAN_BYTES, at_least_one: true };
                 let slices = match self.read(from, limits).await {
                     Err(ReadError::Gone) => break,
+                    // A gap reaches to `below`, or the log has been cut.
+                    Ok(read) if read.slices.is_empty() && !read.more => return Ok(None),
                     read => read?.slices,
                 };
                 for batch in slices.iter().flat_map(|slice| batches(slice)) {

@@ -223,7 +223,7 @@ impl<P: Platform> Writer<'_, P> {
     }
 
     /// Makes the files hold, durably, all that `marked` describes.
-    async fn catch_up(&self, marked: &mut Layout, store_index: bool) -> io::Result<()> {
+    pub async fn catch_up(&self, marked: &mut Layout, store_index: bool) -> io::Result<()> {
         self.write_through(marked.end).await?;
         self.advance_to(marked.active().base).await?;
         self.sync().await?;

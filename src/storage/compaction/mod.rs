@@ -3,7 +3,7 @@
 //! A pass notes the latest offset of each key in the part of the log that is new since the last pass, for as
 //! many keys as fit in memory. Then it rewrites the segments up to there, oldest first, merging small ones.
 //! A rewritten segment ends with the batch that ended it before, even if that is now empty, so a reader in a
-//! gap always finds a next batch.
+//! gap always finds a next batch. So does a producer's last batch stay, for a replica that copies the log.
 
 mod draft;
 mod keys;
@@ -35,7 +35,7 @@ const RECORDS_PER_TURN: usize = 256;
 /// Why a pass ended early. The log is whole either way.
 #[derive(Debug, thiserror::Error)]
 enum Halt {
-    /// Retention or deletion took the records, or the reader has reported damage.
+    /// Retention, a cut or deletion took the records, or the reader has reported damage.
     #[error("its records cannot be read")]
     Unread,
     #[error("the disk has no room for what stays of a segment")]
@@ -68,7 +68,7 @@ impl<P: Platform> Compactor<P> {
     /// Compacts what lies below `committed`, if the topic's settings say that it is time.
     pub async fn compact(&self, log: &Rc<Log<P>>, committed: Offset) {
         let (config, now_ms) = (log.state.borrow().config.clone(), P::wall_ms());
-        if !config.compact || log.damage().is_some() || log.is_retired() {
+        if !config.compact || log.is_damaged() || log.is_retired() {
             return;
         }
         if plan::must_roll(&log.layout(), &config, now_ms) {
@@ -77,8 +77,9 @@ impl<P: Platform> Compactor<P> {
         let sealed = log.state.borrow().frontier.segment;
         let Some(end) = plan::due(&log.layout(), &config, committed.min(sealed), now_ms) else { return };
         let (name, before) = (log.folder.0.display(), log.size_bytes());
+        let source = Source { log, committed, cuts: log.cuts.get() };
         let passes = async {
-            while self.pass(log, end).await? < end {}
+            while self.pass(&source, end).await? < end {}
             Ok(())
         };
         match passes.await {
@@ -87,16 +88,16 @@ impl<P: Platform> Compactor<P> {
                 log.size_bytes()
             ),
             Err(Halt::Unread) => {}
-
             Err(halt) => tracing::warn!("cannot compact {name}: {halt}"),
         }
     }
 
     /// Returns the offset below which the log is now clean.
-    async fn pass(&self, log: &Rc<Log<P>>, end: Offset) -> Result<Offset, Halt> {
+    async fn pass(&self, source: &Source<'_, P>, end: Offset) -> Result<Offset, Halt> {
+        let Source { log, cuts, .. } = *source;
         let mut keys = Keys::new(self.keys_bytes, [P::random(), P::random()]);
         let new = log.layout().first_unclean()..end;
-        let reach = self.note_keys(log, new, &mut keys).await?;
+        let reach = self.note_keys(source, new, &mut keys).await?;
         let config = log.state.borrow().config.clone();
         let sieve = Sieve {
             keys: &keys,
@@ -108,10 +109,13 @@ impl<P: Platform> Compactor<P> {
         let groups = plan::groups(&log.layout(), reach, config.segment_bytes);
         for group in groups {
             let draft = Draft::begin(log, &group).await?;
-            let swap = match self.rewrite(log, &group, &sieve, draft).await {
-                Ok(segment) => {
-                    swap::Swap { segment, end: group.offsets.end, clean_end: reach.min(group.offsets.end) }
-                }
+            let swap = match self.rewrite(source, &group, &sieve, draft).await {
+                Ok(segment) => swap::Swap {
+                    segment,
+                    end: group.offsets.end,
+                    clean_end: reach.min(group.offsets.end),
+                    cuts,
+                },
                 Err(halt) => {
                     swap::discard(log, group.offsets.start, group.generation).await?;
                     return Err(halt);
@@ -135,13 +139,13 @@ impl<P: Platform> Compactor<P> {
     /// Returns the first offset whose key was not noted.
     async fn note_keys(
         &self,
-        log: &Rc<Log<P>>,
+        source: &Source<'_, P>,
         mut left: Range<Offset>,
         keys: &mut Keys,
     ) -> Result<Offset, Halt> {
         let from = left.start;
         while !left.is_empty() {
-            for batch in read(log, &mut left).await?.iter().flat_map(|slice| batches(slice)) {
+            for batch in source.read(&mut left).await?.iter().flat_map(|slice| batches(slice)) {
                 let expanded = self.inflater.expand::<P>(batch.header, batch.body()).await?;
                 for (count, record) in Records::new(&expanded.body).enumerate() {
                     let record = record?;
@@ -160,19 +164,20 @@ impl<P: Platform> Compactor<P> {
 
     async fn rewrite(
         &self,
-        log: &Rc<Log<P>>,
+        source: &Source<'_, P>,
         group: &Group,
         sieve: &Sieve<'_>,
         mut draft: Draft<'_, P>,
     ) -> Result<Segment, Halt> {
-        let mut left = group.offsets.start.max(log.start())..group.offsets.end;
+        let mut left = group.offsets.start.max(source.log.start())..group.offsets.end;
         if left.is_empty() {
             return Err(Halt::Unread);
         }
         while !left.is_empty() {
-            for batch in read(log, &mut left).await?.iter().flat_map(|slice| batches(slice)) {
-                let is_last = batch.header.next_offset() == group.offsets.end;
-                if let Some(kept) = sieve.sift::<P>(batch, is_last, &self.inflater).await? {
+            for batch in source.read(&mut left).await?.iter().flat_map(|slice| batches(slice)) {
+                let must_stay = batch.header.next_offset() == group.offsets.end
+                    || source.log.derived.borrow().rests_on(batch.header, source.committed);
+                if let Some(kept) = sieve.sift::<P>(batch, must_stay, &self.inflater).await? {
                     draft.push(&kept).await?;
                 }
             }
@@ -181,12 +186,24 @@ impl<P: Platform> Compactor<P> {
     }
 }
 
-/// The next batches of `left`, which then starts after them. None if memory is short just now.
-async fn read<P: Platform>(log: &Rc<Log<P>>, left: &mut Range<Offset>) -> Result<Vec<Bytes>, ReadError> {
-    let limits = ReadLimits { below: left.end, max_bytes: READ_BYTES, at_least_one: true };
-    let slices = log.read(left.start, limits).await?.slices;
-    if let Some(last) = slices.last().and_then(|slice| batches(slice).last()) {
-        left.start = last.header.next_offset();
+/// A log as it was when its compaction began.
+struct Source<'a, P: Platform> {
+    log: &'a Rc<Log<P>>,
+    committed: Offset,
+    cuts: u64,
+}
+
+impl<P: Platform> Source<'_, P> {
+    /// The next batches of `left`, which then starts after them. None if memory is short just now.
+    async fn read(&self, left: &mut Range<Offset>) -> Result<Vec<Bytes>, ReadError> {
+        let limits = ReadLimits { below: left.end, max_bytes: READ_BYTES, at_least_one: true };
+        let slices = self.log.read(left.start, limits).await?.slices;
+        if self.log.cuts.get() != self.cuts {
+            return Err(ReadError::Gone);
+        }
+        if let Some(last) = slices.last().and_then(|slice| batches(slice).last()) {
+            left.start = last.header.next_offset();
+        }
+        Ok(slices)
     }
-    Ok(slices)
 }

@@ -18,6 +18,8 @@ pub struct Swap {
     /// It replaces the segments from its own base to here.
     pub end: Offset,
     pub clean_end: Offset,
+    /// How often the log had been cut when its keys were noted.
+    pub cuts: u64,
 }
 
 /// As in `00000000000000000000.log.3.swap`.
@@ -34,9 +36,9 @@ pub async fn discard<P: Platform>(log: &Log<P>, base: Offset, generation: u32) -
 }
 
 impl Swap {
-    /// Whether retention has left all of its sources in place.
-    pub fn fits(&self, layout: &Layout) -> bool {
-        layout.segments[0].base <= self.segment.base
+    /// Whether its sources are all in place, and so are the records that it left others out for.
+    pub fn fits<P: Platform>(&self, log: &Log<P>) -> bool {
+        log.cuts.get() == self.cuts && log.layout().segments[0].base <= self.segment.base
     }
 
     /// Returns the bases of the segments that it replaced.

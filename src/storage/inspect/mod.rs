@@ -3,16 +3,17 @@
 mod partition;
 mod segment;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::checkpoint::{self, Checkpoint, Mark, journal_dir};
-use super::folder::{self, Folder};
+use super::folder::{self, Folder, partition_index};
 use super::journal_count::JournalCount;
+use super::journal_scan::Entry;
 use super::{Damage, StorageError, journal, journal_scan};
 use crate::platform::Platform;
-use crate::record::{BatchHeader, Inflater, Record, batches};
-use crate::types::{Offset, Position};
+use crate::record::{BatchHeader, Inflater, Record};
+use crate::types::{Offset, PartitionId, Position};
 
 /// What a segment or a partition holds.
 #[derive(Clone, Copy, Debug, Default)]
@@ -42,18 +43,15 @@ pub enum Finding<'a> {
 pub struct Inspector<'a> {
     report: &'a mut dyn FnMut(Finding<'_>),
     inflater: Inflater,
-    /// By topic id and partition, as are the journal's ends.
+    /// By topic id and partition, as are the next two.
     marks: BTreeMap<(String, i32), Mark>,
-    journal_ends: BTreeMap<(String, i32), Offset>,
+    journaled: BTreeMap<(String, i32), Vec<Entry>>,
+    /// Logs whose folders have yet to follow a cut or a removal.
+    unfinished: BTreeSet<(String, i32)>,
 }
 
 fn name_of(path: &Path) -> &str {
     path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
-}
-
-/// The index in a partition folder's name.
-fn partition_index(name: &str) -> Option<i32> {
-    name.rsplit_once('-')?.1.parse().ok()
 }
 
 /// Whether a directory with these names is a broker's.
@@ -63,7 +61,13 @@ pub fn is_data_dir(names: &[String]) -> bool {
 
 impl<'a> Inspector<'a> {
     pub fn new(report: &'a mut dyn FnMut(Finding<'_>)) -> Self {
-        Self { report, inflater: Inflater::default(), marks: BTreeMap::new(), journal_ends: BTreeMap::new() }
+        Self {
+            report,
+            inflater: Inflater::default(),
+            marks: BTreeMap::new(),
+            journaled: BTreeMap::new(),
+            unfinished: BTreeSet::new(),
+        }
     }
 
     fn problem(&mut self, problem: impl ToString) {
@@ -105,31 +109,22 @@ impl<'a> Inspector<'a> {
         Some((folder.identity::<P>().await.ok()??, partition_index(name_of(&folder.0))?))
     }
 
-    /// Takes in the marks, and how far the journal goes for each partition.
+    /// Takes in the marks, and what the journal holds of each partition.
     async fn read_journal<P: Platform>(&mut self, data_dir: &Path) -> Result<(), StorageError> {
         let (dir, path) = (journal_dir(data_dir), checkpoint::start_path(data_dir));
-        let start =
+        let mut start =
             Checkpoint::load::<P>(&path).await?.ok_or_else(|| Damage::whole(&path, "the file is missing"))?;
-        let keyed = |checkpoint: Checkpoint| {
-            checkpoint.marks.into_iter().map(|(id, mark)| ((id.topic.to_string(), id.index), mark))
-        };
-        let run = start.run;
-        self.marks.extend(keyed(start));
         let journals = journal::files_by_shard(&dir, &P::list(&dir).await?);
-        let mut released = Vec::new();
-        for &shard in journals.keys() {
-            let own = Checkpoint::of_run::<P>(data_dir, shard, run).await?;
-            released.push(own.released);
-            self.marks.extend(keyed(own));
-        }
+        let covered = start.add_shards::<P>(data_dir, journals.keys().copied()).await?;
+        let key = |id: PartitionId| (id.topic.to_string(), id.index);
+        let settled = start.marks.into_iter().filter(|(id, _)| !start.unfinished.contains(id));
+        self.marks.extend(settled.map(|(id, mark)| (key(id), mark)));
+        self.unfinished.extend(start.unfinished.into_iter().map(key));
         let read = async |path: &Path, bytes| Ok(P::read(path, Position(0), bytes).await?.into());
-        for ((&shard, files), released) in journals.iter().zip(released) {
-            JournalCount::verified::<P>(data_dir, shard).await?;
-            for (id, runs) in journal_scan::scan::<P>(files, run, released, read).await? {
-                let last = runs.last().and_then(|run| batches(run).last());
-                self.journal_ends
-                    .extend(last.map(|batch| ((id.topic.to_string(), id.index), batch.header.next_offset())));
-            }
+        for (shard, files) in &journals {
+            JournalCount::verified::<P>(data_dir, *shard).await?;
+            let entries = journal_scan::scan::<P>(files, start.run, &covered[shard], read).await?;
+            self.journaled.extend(entries.into_iter().map(|(id, entries)| (key(id), entries)));
         }
         Ok(())
     }

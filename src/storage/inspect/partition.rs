@@ -2,9 +2,9 @@
 
 use super::{Contents, Finding, Inspector, name_of};
 use crate::platform::Platform;
+use crate::record::batches;
 use crate::storage::Damage;
 use crate::storage::folder::{self, Folder, LOG};
-use crate::types::Offset;
 
 impl Inspector<'_> {
     pub(super) async fn check_partition<P: Platform>(&mut self, folder: &Folder) {
@@ -13,6 +13,12 @@ impl Inspector<'_> {
             Err(error) => return self.problem(error),
         };
         let key = self.key_of::<P>(folder).await.unwrap_or_default();
+        if self.unfinished.contains(&key) {
+            let folder = folder.0.display();
+            return (self.report)(Finding::Note(format!(
+                "{folder} is being truncated or removed, which a start finishes, so it is not read"
+            )));
+        }
         let mark = self.marks.remove(&key);
         let mut layout = mark.as_ref().map(|mark| &mark.layout);
         let mut bases: Vec<_> = folder::segment_bases(&names).collect();
@@ -52,7 +58,10 @@ impl Inspector<'_> {
             (all.end, all.segments, all.bytes) = (one.end, all.segments + 1, all.bytes + one.bytes);
             (all.batches, all.records) = (all.batches + one.batches, all.records + one.records);
         }
-        all.journaled = (self.journal_ends.get(&key).copied().unwrap_or(Offset(0)) - all.end).max(0) as u64;
+        let entries = self.journaled.remove(&key).unwrap_or_default();
+        let journaled = entries.iter().flat_map(|entry| batches(&entry.batches));
+        let unwritten = journaled.filter(|batch| batch.header.first_offset() >= all.end);
+        all.journaled = unwritten.map(|batch| batch.header.record_count.get() as u64).sum();
         (self.report)(Finding::Partition(name_of(&folder.0), all));
     }
 }

@@ -12,7 +12,7 @@ use crate::record::{Batch, BatchHeader, HEADER_BYTES, Records};
 use crate::storage::Damage;
 use crate::storage::folder::{OFFSET_INDEX, TIME_INDEX};
 use crate::storage::index::{Entry, OffsetEntry, TimeEntry};
-use crate::storage::layout::Layout;
+use crate::storage::layout::{Layout, Segment};
 use crate::storage::writer::PADDING;
 use crate::types::{Offset, Position};
 
@@ -83,7 +83,10 @@ impl Inspector<'_> {
         let marked = layout
             .and_then(|(layout, base)| Some(layout.segment_at(base)).filter(|segment| segment.base == base));
         let synced = layout.map(|_| marked.map_or(Position(0), |segment| segment.size));
-        let may_have_gaps = layout.is_none() || marked.is_some_and(|segment| segment.generation > 0);
+        let may_follow = |end, first| {
+            marked.is_some_and(Segment::may_have_gaps)
+                || layout.is_none_or(|(layout, _)| layout.may_follow(end, first))
+        };
         let mut indexes = if base.is_some() { Indexes::load::<P>(path).await? } else { Indexes::default() };
         let length = P::length(path).await?;
 
@@ -91,7 +94,7 @@ impl Inspector<'_> {
         while at < length {
             let fault = match next_batch::<P>(path, at, length, &mut bytes).await? {
                 Ok(batch) if batch.header.first_offset() < contents.end => "the batch's offset goes back",
-                Ok(batch) if batch.header.first_offset() > contents.end && !may_have_gaps => {
+                Ok(batch) if !may_follow(contents.end, batch.header.first_offset()) => {
                     "offsets are missing before the batch"
                 }
                 Ok(batch) => {

@@ -63,7 +63,7 @@ async fn check(running: &Running, moment: &Moment) -> Result<(), String> {
         if moment.sent.borrow()[partition].get(kept.start.0 as usize..kept.end.0 as usize) != Some(&values) {
             return Err(format!("partition {partition} holds records that were not sent"));
         }
-        if running.counters[partition].borrow().0 != kept.end.0 {
+        if !running.seen[partition].borrow().0.iter().cloned().flatten().eq(0..kept.end.0) {
             return Err(format!("the derived state of partition {partition} does not match its log"));
         }
     }

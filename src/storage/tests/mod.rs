@@ -7,6 +7,7 @@ mod damage;
 mod removal;
 
 use std::cell::RefCell;
+use std::ops::Range;
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -25,20 +26,33 @@ use crate::types::{LeaderEpoch, Offset, PartitionId, TopicId};
 /// Long enough for every background job to finish.
 const SETTLE: Duration = Duration::from_secs(5);
 
-/// Counts records, so it equals the log's end exactly if every batch is observed once.
-struct Counter(i64);
+/// The offsets of every batch that it has observed, and that has not been cut since.
+struct Seen(Vec<Range<i64>>);
 
-impl Derived for Counter {
+impl Derived for Seen {
     fn observe(&mut self, header: &BatchHeader, _: i64) {
-        self.0 += i64::from(header.record_count.get());
+        self.0.push(header.first_offset().0..header.next_offset().0);
+    }
+
+    fn truncate(&mut self, end: Offset) {
+        self.0.retain(|batch| batch.start < end.0);
+    }
+
+    fn clear(&mut self) {
+        self.0.clear();
+    }
+
+    /// As if there were one producer, with id 1.
+    fn rests_on(&self, header: &BatchHeader, _: Offset) -> bool {
+        header.producer_id == 1
     }
 
     fn encode(&self) -> Bytes {
-        self.0.to_be_bytes().to_vec().into()
+        self.0.iter().flat_map(|batch| [batch.start, batch.end]).flat_map(i64::to_be_bytes).collect()
     }
 
-    fn decode(mut bytes: &[u8]) -> Option<Self> {
-        Some(Self(bytes.try_get_i64().unwrap_or(0)))
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        Some(Self(bytes.chunks(16).map(|mut batch| batch.get_i64()..batch.get_i64()).collect()))
     }
 }
 
@@ -75,29 +89,38 @@ impl Default for Setup {
 struct Running {
     stores: Vec<Rc<Store<Sim>>>,
     logs: Vec<Rc<Log<Sim>>>,
-    counters: Vec<Rc<RefCell<Counter>>>,
+    seen: Vec<Rc<RefCell<Seen>>>,
+    clean_from: Option<Uuid>,
 }
 
 impl Setup {
-    /// Recovers and opens the partitions of topic `t`. With `create` they are new instead.
-    async fn try_start(&self, create: bool) -> Result<Running, StorageError> {
-        let spec = |index| LogSpec {
+    fn spec(&self, index: usize) -> LogSpec {
+        LogSpec {
             id: PartitionId { topic: TopicId(Uuid::from_u128(7)), index: index as i32 },
             topic: "t".into(),
             epoch: LeaderEpoch(self.epoch),
             config: Arc::new(self.config.clone()),
-        };
-        let specs: Vec<_> = (0..self.partitions).map(spec).collect();
+        }
+    }
+
+    /// Recovers and opens the partitions of topic `t`. With `create` they are new instead.
+    async fn try_start(&self, create: bool) -> Result<Running, StorageError> {
+        let specs: Vec<_> = (0..self.partitions).map(|index| self.spec(index)).collect();
         let known = if create { &[] } else { &specs[..] };
-        let mut recovered = recover::<Sim, Counter>(Path::new("/"), known, self.shards, &self.limits).await?;
-        let mut running = Running { stores: Vec::new(), logs: Vec::new(), counters: Vec::new() };
+        let mut recovered = recover::<Sim, Seen>(Path::new("/"), known, self.shards, &self.limits).await?;
+        let mut running = Running {
+            stores: Vec::new(),
+            logs: Vec::new(),
+            seen: Vec::new(),
+            clean_from: recovered.clean_from,
+        };
         for journal in recovered.journals {
             running.stores.push(Store::start("/".into(), journal, self.limits.clone()).await?);
         }
         for (spec, store) in specs.iter().zip(running.stores.iter().cycle()) {
-            let (log, counter) = store.open(spec, recovered.logs.remove(&spec.id)).await?;
+            let (log, seen) = store.open(spec, recovered.logs.remove(&spec.id)).await?;
             running.logs.push(log);
-            running.counters.push(counter);
+            running.seen.push(seen);
         }
         Ok(running)
     }
@@ -162,7 +185,7 @@ async fn values_from(log: &Rc<Log<Sim>>, from: Offset, max_bytes: usize) -> Resu
 
 /// Asserts that the log holds what `produce` wrote, up to `end`.
 async fn assert_whole(log: &Rc<Log<Sim>>, end: i64) {
-    assert_eq!((log.damage().map(Damage::to_string), log.durable()), (None, Offset(end)));
+    assert_eq!((log.damage().map(|damage| damage.to_string()), log.durable()), (None, Offset(end)));
     let values = values_from(log, log.start(), 10_000).await.unwrap();
     assert!(
         (log.start().0..).zip(values).all(|(offset, value)| value.iter().all(|&byte| byte == offset as u8))

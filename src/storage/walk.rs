@@ -1,0 +1,59 @@
+//! Passes through the batches of a segment's file, verifying each.
+
+use std::io;
+use std::ops::Range;
+use std::path::Path;
+
+use bytes::{Buf, Bytes};
+
+use crate::platform::{DirectFile, Platform, Writes};
+use crate::record::{Batch, BatchHeader, HEADER_BYTES};
+use crate::types::Position;
+
+pub struct Walk<'a, P: Platform> {
+    path: &'a Path,
+    file: Option<P::File>,
+    left: Range<Position>,
+    /// The start of what is left, as far as it has been read.
+    bytes: Bytes,
+    window_bytes: usize,
+}
+
+impl<'a, P: Platform> Walk<'a, P> {
+    pub fn new(path: &'a Path, span: Range<Position>, window_bytes: usize) -> Self {
+        Self { path, file: None, left: span.start.min(span.end)..span.end, bytes: Bytes::new(), window_bytes }
+    }
+
+    pub fn position(&self) -> Position {
+        self.left.start
+    }
+
+    /// The next batch's header, if the batch is valid and `follows`. It never looks beyond one that is not,
+    /// because a record can hold a batch.
+    pub async fn next(&mut self, follows: impl Fn(&BatchHeader) -> bool) -> io::Result<Option<BatchHeader>> {
+        loop {
+            let header = BatchHeader::at(&self.bytes).copied();
+            let needed = header.map_or(HEADER_BYTES, |header| header.size());
+            let left = self.left.end - self.left.start;
+            if needed > left || header.is_some_and(|header| !header.is_plausible() || !follows(&header)) {
+                return Ok(None);
+            }
+            if let Some(batch) = Batch::at(&self.bytes) {
+                if !batch.checksum_holds() {
+                    return Ok(None);
+                }
+                self.bytes.advance(needed);
+                self.left.start = self.left.start + needed;
+                return Ok(header);
+            }
+            let file = match &mut self.file {
+                Some(file) => file,
+                unopened => unopened.insert(P::open(self.path, Writes::Plain).await?),
+            };
+            self.bytes = file.read(self.left.start, self.window_bytes.clamp(needed, left)).await?;
+            if self.bytes.len() < needed {
+                return Err(io::Error::other(format!("{} shrank while it was read", self.path.display())));
+            }
+        }
+    }
+}
