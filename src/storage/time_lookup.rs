@@ -39,7 +39,7 @@ impl<P: Platform> Log<P> {
             while from < end.min(below) {
                 let limits = ReadLimits { below, max_bytes: SCAN_BYTES, at_least_one: true };
                 let slices = match self.read(from, limits).await {
-                    Err(ReadError::Gone) => break,
+                    Err(ReadError::Gone) if !self.is_retired() => break,
                     // A gap reaches to `below`, or the log has been cut.
                     Ok(read) if read.slices.is_empty() && !read.more => return Ok(None),
                     read => read?.slices,
