@@ -1,15 +1,6 @@
 //! What storage does when nothing goes wrong.
 
-use std::cell::Cell;
-
 use super::*;
-
-fn count_steps() -> Rc<Cell<usize>> {
-    let steps = Rc::new(Cell::new(0));
-    let counted = steps.clone();
-    Sim::observe(move |_| counted.set(counted.get() + 1));
-    steps
-}
 
 #[test]
 fn small_appends_to_many_partitions_share_one_write_and_reach_their_segments_later() {

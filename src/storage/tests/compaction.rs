@@ -156,6 +156,84 @@ fn a_deleted_key_stays_deleted_whenever_retention_overtakes_a_pass() {
 }
 
 #[test]
+fn a_record_outlives_its_successor_whenever_a_truncation_overtakes_a_pass() {
+    let outcomes = (0..40_000).step_by(1000).map(|delay_us| {
+        let mut setup = compacted();
+        setup.config.segment_bytes = 1000;
+        let overtaken = Rc::new(Cell::new(false));
+        let noted = overtaken.clone();
+        setup.on_new_disk(async move |running| {
+            let (log, store) = (&running.logs[0], &running.stores[0]);
+            for key in [1, 2, 1, 3] {
+                append(log, &[(key, Some(900))], Codec::None).await;
+            }
+            store.checkpoint().await.unwrap();
+            let overtake = async {
+                Sim::sleep(Duration::from_micros(delay_us)).await;
+                store.truncate(log, Offset(2)).await.unwrap();
+                let left = entries_from(log, Offset(0)).await.unwrap();
+                append(log, &[(4, Some(900)), (4, Some(1))], Codec::None).await;
+                left
+            };
+            let (_, mut left) =
+                zip(Compactor::new(store.clone(), 1000).compact(log, log.durable()), overtake).await;
+            noted.set(left.contains_key(&0));
+            left.extend([(2, (4, Some(900))), (3, (4, Some(1)))]);
+            assert_eq!(entries_from(log, Offset(0)).await, Ok(left), "after {delay_us} us");
+            assert!(!Sim::list(Path::new("/t-0")).await.unwrap().concat().contains("swap"));
+        });
+        overtaken.get()
+    });
+    let outcomes: Vec<_> = outcomes.collect();
+    assert!(outcomes.contains(&true) && outcomes.contains(&false));
+}
+
+#[test]
+fn a_compacted_segment_can_be_cut_and_filled_again() {
+    let disk = compacted().on_new_disk(async |running| {
+        let log = &running.logs[0];
+        for key in [1, 2, 2, 3, 3] {
+            append(log, &[(key, Some(900))], Codec::None).await;
+        }
+        compact_all(&running, 100).await;
+        running.stores[0].truncate(log, Offset(4)).await.unwrap();
+        for key in [4, 5] {
+            append(log, &[(key, Some(4000))], Codec::None).await;
+        }
+    });
+    compacted().restart(disk, async |running| {
+        let entries = entries_from(&running.unwrap().logs[0], Offset(0)).await.unwrap();
+        assert!(entries.into_iter().map(|(offset, (key, _))| (offset, key)).eq([
+            (0, 1),
+            (2, 2),
+            (3, 4),
+            (4, 5)
+        ]));
+    });
+}
+
+#[test]
+fn a_batch_that_derived_state_rests_on_stays_without_its_records() {
+    compacted().on_new_disk(async |running| {
+        let log = &running.logs[0];
+        for producer in [0, 1, 0] {
+            let mut batch = batch_at(START_MS, &[vec![0; 10]]);
+            batch.header.producer_id.set(producer);
+            batch.header.crc.set(batch.header.checksum(&batch.body));
+            log.append(batch, LeaderEpoch(0), START_MS);
+        }
+        until_durable(log).await;
+        compact_all(&running, 100).await;
+        let left = headers_from(log, Offset(0)).await.unwrap();
+        assert!(
+            left.iter()
+                .map(|header| (header.first_offset().0, header.record_count.get()))
+                .eq([(1, 0), (2, 0)])
+        );
+    });
+}
+
+#[test]
 fn a_nearly_full_disk_needs_room_only_for_what_stays() {
     let mut setup = compacted();
     (setup.config.segment_bytes, setup.limits.disk_reserve_bytes) = (1 << 20, 20_000);

@@ -156,22 +156,7 @@ fn explore(seed: u64, skip_sync: Option<Skipped>) -> Result<usize, String> {
 
 #[test]
 fn a_crash_at_any_step_loses_nothing_acknowledged() {
-    let seeds = std::env::var("WEIRLOG_SEEDS").unwrap_or_else(|_| "0..2000".into());
-    let (first, end) =
-        seeds.split_once("..").map(|(a, b)| (a.parse::<u64>().unwrap(), b.parse().unwrap())).unwrap();
-    let threads = std::thread::available_parallelism().map_or(1, usize::from);
-    let run = |lane: usize| {
-        let seeds = (first..end).skip(lane).step_by(threads);
-        seeds
-            .map(|seed| explore(seed, None).unwrap_or_else(|problem| panic!("seed {seed}, {problem}")))
-            .sum::<usize>()
-    };
-    let cuts: usize = std::thread::scope(|scope| {
-        let lanes: Vec<_> = (0..threads).map(|lane| scope.spawn(move || run(lane))).collect();
-        lanes.into_iter().map(|lane| lane.join().unwrap()).sum()
-    });
-    println!("{cuts} power cuts over seeds {seeds}");
-    assert!(cuts as u64 > 50 * (end - first));
+    explore_seeds(0..2000, |seed| explore(seed, None));
 }
 
 #[test]

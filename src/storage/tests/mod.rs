@@ -4,9 +4,11 @@ mod behaviour;
 mod compaction;
 mod crashes;
 mod damage;
+mod follower;
+mod follower_crashes;
 mod removal;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ops::Range;
 use std::path::Path;
 use std::rc::Rc;
@@ -190,6 +192,68 @@ async fn assert_whole(log: &Rc<Log<Sim>>, end: i64) {
     assert!(
         (log.start().0..).zip(values).all(|(offset, value)| value.iter().all(|&byte| byte == offset as u8))
     );
+}
+
+/// A leader's batch of two records.
+fn leaders_batch(first: i64, epoch: i32, timestamp: i64, value: Vec<u8>) -> ValidBatch {
+    let mut batch = batch_at(timestamp, &[value, Vec::new()]);
+    batch.header.base_offset.set(first);
+    batch.header.leader_epoch.set(epoch);
+    batch
+}
+
+/// The header of every durable batch from `from` on. Its checksum stands for the records.
+async fn headers_from(log: &Rc<Log<Sim>>, mut from: Offset) -> Result<Vec<BatchHeader>, ReadError> {
+    let mut headers = Vec::new();
+    while from < log.durable() {
+        let limits = ReadLimits { below: log.durable(), max_bytes: 5000, at_least_one: true };
+        for batch in log.read(from, limits).await?.slices.iter().flat_map(|slice| batches(slice)) {
+            assert!(batch.checksum_holds() && batch.header.next_offset() > from);
+            headers.push(*batch.header);
+            from = batch.header.next_offset();
+        }
+    }
+    Ok(headers)
+}
+
+/// What `weirlog inspect` finds wrong with the data directory.
+async fn problems() -> Vec<String> {
+    let (root, mut problems) = (Path::new("/"), Vec::new());
+    let mut report = |finding: inspect::Finding<'_>| {
+        if let inspect::Finding::Problem(problem) = finding {
+            problems.push(problem);
+        }
+    };
+    inspect::Inspector::new(&mut report).data_dir::<Sim>(root, &Sim::list(root).await.unwrap()).await;
+    problems
+}
+
+fn count_steps() -> Rc<Cell<usize>> {
+    let steps = Rc::new(Cell::new(0));
+    let counted = steps.clone();
+    Sim::observe(move |_| counted.set(counted.get() + 1));
+    steps
+}
+
+/// Runs the `usual` seeds on every core, or those in `WEIRLOG_SEEDS`. Each returns how many cuts it checked.
+fn explore_seeds(usual: Range<u64>, explore: fn(u64) -> Result<usize, String>) {
+    let seeds = std::env::var("WEIRLOG_SEEDS").map_or(usual, |seeds| {
+        let (first, end) = seeds.split_once("..").expect("WEIRLOG_SEEDS is FIRST..END");
+        first.parse().unwrap()..end.parse().unwrap()
+    });
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    let run = |lane: usize| {
+        let seeds = seeds.clone().skip(lane).step_by(threads);
+        seeds
+            .map(|seed| explore(seed).unwrap_or_else(|problem| panic!("seed {seed}, {problem}")))
+            .sum::<usize>()
+    };
+    let cuts: usize = std::thread::scope(|scope| {
+        let lanes: Vec<_> = (0..threads).map(|lane| scope.spawn(move || run(lane))).collect();
+        lanes.into_iter().map(|lane| lane.join().unwrap()).sum()
+    });
+    println!("{cuts} power cuts over seeds {seeds:?}");
+    assert!(cuts as u64 > 50 * (seeds.end - seeds.start));
 }
 
 fn segment(base: i64, extension: &str) -> String {

@@ -26,6 +26,8 @@ fn a_deleted_log_is_gone_after_a_crash_at_any_step_and_its_neighbour_is_whole() 
             futures_lite::future::zip(values_from(doomed, Offset(0), 1), running.stores[0].remove(&[id(1)]))
                 .await;
         assert_eq!((read, removed.is_ok(), doomed.durable()), (Err(ReadError::Gone), true, Offset(34)));
+        let found = doomed.find_by_time(START_MS, Offset(34), &Default::default()).await;
+        assert_eq!(found, Err(ReadError::Gone));
         Sim::sleep(SETTLE).await;
         assert_eq!(folders().await, ["journal", "t-0"]);
     });
@@ -37,6 +39,15 @@ fn a_deleted_log_is_gone_after_a_crash_at_any_step_and_its_neighbour_is_whole() 
             assert_eq!(folders().await, ["journal", "t-0"]);
         });
     }
+}
+
+#[test]
+fn a_partition_that_moved_away_does_not_take_its_unknown_sibling_along() {
+    let disk = Setup { partitions: 3, ..Setup::default() }.on_new_disk(async |running| {
+        produce(&running.logs[1], 1, 10).await;
+        produce(&running.logs[2], 1, 5000).await;
+    });
+    Setup::default().restart(disk, async |_| assert_eq!(folders().await, ["journal", "t-0", "t-2"]));
 }
 
 #[test]
