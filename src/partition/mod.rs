@@ -1,7 +1,18 @@
-//! One replica of a partition: its log, its producer state, and what clients may see of them.
+//! One replica of a partition: its log, its producer state, its role, and what clients may see of them.
 
+mod assignment;
+mod follower;
+mod leader;
+mod leadership;
+mod messages;
 mod producers;
+mod queries;
 mod replica;
 
+pub use assignment::{Assignment, News};
+pub use follower::CopyError;
+pub use leader::Asker;
+pub use messages::{Ask, Delivery};
 pub use producers::Producers;
-pub use replica::{Appended, OffsetQuery, Partition, Watermarks};
+pub use queries::OffsetQuery;
+pub use replica::{Acks, Appended, Partition, Reign, Watermarks};

@@ -1,6 +1,9 @@
-//! A partition's leader. Clients see only what is below the high watermark.
+//! A replica's role, its high watermark, and appends. Clients are served by the leader alone, and see only
+//! what is below the high watermark.
+//!
+//! `queries`, `leader` and `follower` add the rest of its methods.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::cmp::Ordering;
 use std::io;
 use std::rc::Rc;
@@ -8,24 +11,49 @@ use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 
-use super::Producers;
+use super::leadership::Leadership;
+use super::{Assignment, Producers};
 use crate::config::TopicConfig;
 use crate::platform::{Platform, Signal};
-use crate::record::{Inflater, Rejection, ValidBatch};
-use crate::storage::{Compactor, Fetched, Found, Log, LogSpec, ReadError, ReadLimits, RecoveredLog, Store};
-use crate::types::{LeaderEpoch, Offset};
+use crate::record::{Rejection, ValidBatch};
+use crate::storage::{Compactor, Log, LogSpec, RecoveredLog, Store};
+use crate::types::{LeaderEpoch, Offset, PartitionId};
 
 pub struct Partition<P: Platform> {
-    log: Rc<Log<P>>,
-    producers: Rc<RefCell<Producers>>,
-    epoch: LeaderEpoch,
+    pub(super) id: PartitionId,
+    pub(super) log: Rc<Log<P>>,
+    pub(super) producers: Rc<RefCell<Producers>>,
+    /// None before this process has registered, and after the replica has been released.
+    pub(super) assignment: RefCell<Option<Assignment>>,
+    pub(super) leadership: RefCell<Option<Leadership>>,
+    reign: Cell<Reign>,
+    pub(super) high: Cell<Offset>,
+    committed_bytes: Cell<u64>,
+    /// The log is being cut or emptied. It takes no role meanwhile.
+    pub(super) repairing: Cell<bool>,
+    /// The leader epoch in which its log was found damaged.
+    pub(super) damaged_in: Cell<Option<LeaderEpoch>>,
+    /// It has heard from nobody for so long that another may lead by now.
+    pub(super) cut_off: Cell<bool>,
 }
 
-/// Where a batch went. It may be acknowledged once the high watermark reaches `end`.
+/// A time during which this replica led without a break, and so kept all that it appended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Reign(u64);
+
+/// Whose disks an acknowledgement speaks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Acks {
+    Leader,
+    InSync,
+}
+
+/// Where a batch went.
 #[derive(Clone, Copy, Debug)]
 pub struct Appended {
     pub first: Offset,
     pub end: Offset,
+    pub reign: Reign,
     /// The time that the broker stamped on the batch, if the topic has it do so.
     pub append_time_ms: Option<i64>,
 }
@@ -34,149 +62,179 @@ pub struct Appended {
 pub struct Watermarks {
     pub start: Offset,
     pub high: Offset,
-    /// Grows with the bytes that pass the high watermark, so a long poll can tell how much is new.
+    /// Grows by about the bytes that pass the high watermark, so a long poll can tell how much is new.
     pub committed_bytes: u64,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub enum OffsetQuery {
-    Earliest,
-    Latest,
-    MaxTimestamp,
-    AtOrAfter(i64),
-}
-
 impl<P: Platform> Partition<P> {
+    /// It has no role until it is given an assignment.
     pub async fn open(store: &Store<P>, spec: &LogSpec, recovered: Option<RecoveredLog>) -> io::Result<Self> {
         let (log, producers) = store.open(spec, recovered).await?;
-        Ok(Self { log, producers, epoch: spec.epoch })
+        Ok(Self {
+            id: spec.id,
+            high: Cell::new(log.noted_committed()),
+            log,
+            producers,
+            assignment: RefCell::default(),
+            leadership: RefCell::default(),
+            reign: Cell::default(),
+            committed_bytes: Cell::new(0),
+            repairing: Cell::new(false),
+            damaged_in: Cell::new(None),
+            cut_off: Cell::new(false),
+        })
+    }
+
+    pub fn id(&self) -> PartitionId {
+        self.id
+    }
+
+    /// Takes the role that the metadata gives it. Returns the assignment that it had.
+    pub fn assume(&self, assignment: Option<Assignment>) -> Option<Assignment> {
+        // What was committed under the old in-sync set stays so.
+        self.high_watermark();
+        let epoch = assignment.as_ref().filter(|new| new.leads()).map(|new| new.leader_epoch);
+        let before = self.assignment.replace(assignment);
+        if epoch != before.as_ref().map(|old| old.leader_epoch) && self.leadership.take().is_some() && epoch.is_none() {
+            self.reign.update(|Reign(number)| Reign(number + 1));
+        }
+        self.take_up_role();
+        before
+    }
+
+    pub(super) fn take_up_role(&self) {
+        if let Some(assignment) = self.assignment.borrow().as_ref().filter(|it| it.leads() && !self.repairing.get()) {
+            match &mut *self.leadership.borrow_mut() {
+                Some(leadership) => leadership.update(assignment),
+                vacant => {
+                    self.log.begin_epoch(assignment.leader_epoch);
+                    *vacant = Some(Leadership::new(assignment, self.log.end()));
+                }
+            }
+        }
+        self.progress().raise();
+    }
+
+    /// Waits until no cut of the log is under way. Without an assignment none starts again.
+    pub async fn until_whole(&self) {
+        self.progress().until(|| !self.repairing.get()).await;
+    }
+
+    pub(super) fn leader_epoch(&self) -> LeaderEpoch {
+        self.assignment.borrow().as_ref().map_or(LeaderEpoch(-1), |assignment| assignment.leader_epoch)
+    }
+
+    pub fn reign(&self) -> Reign {
+        self.reign.get()
+    }
+
+    pub fn has_followers(&self) -> bool {
+        self.leadership.borrow().as_ref().is_some_and(Leadership::has_followers)
     }
 
     /// Whether a client that believes the leader epoch to be `believed` may be served. Negative is no belief.
     pub fn admit(&self, believed: LeaderEpoch) -> Result<(), ResponseError> {
-        match believed.cmp(&self.epoch) {
-            _ if self.log.is_retired() => Err(ResponseError::UnknownTopicOrPartition),
-            _ if self.log.damage().is_some() => Err(ResponseError::KafkaStorageError),
+        let leads = self.leadership.borrow().is_some() && !self.cut_off.get();
+        match believed.cmp(&self.leader_epoch()) {
+            _ if self.assignment.borrow().is_none() => Err(ResponseError::NotLeaderOrFollower),
+            _ if leads && self.log.is_damaged() => Err(ResponseError::KafkaStorageError),
             Ordering::Less if believed.0 >= 0 => Err(ResponseError::FencedLeaderEpoch),
             Ordering::Greater => Err(ResponseError::UnknownLeaderEpoch),
-            _ => Ok(()),
+            _ if leads => Ok(()),
+            _ => Err(ResponseError::NotLeaderOrFollower),
         }
     }
 
-    /// The only replica is this one, so whatever is durable is committed.
-    fn high_watermark(&self) -> Offset {
-        self.log.durable()
+    /// Whether it leads and can serve.
+    pub fn check_leading(&self) -> Result<(), ResponseError> {
+        self.admit(LeaderEpoch(-1))
+    }
+
+    /// Fails once `reign` is over, after which the log may no longer hold what it did.
+    pub fn check_reign(&self, reign: Reign) -> Result<(), ResponseError> {
+        if reign == self.reign() { Ok(()) } else { Err(ResponseError::NotLeaderOrFollower) }
+    }
+
+    /// A leader's is worked out when it is asked for. It never falls while the replica leads.
+    pub(super) fn high_watermark(&self) -> Offset {
+        let (high, durable) = (self.high.get(), self.log.durable());
+        let leadership = self.leadership.borrow();
+        let Some(leadership) = leadership.as_ref().filter(|_| high < durable) else { return high };
+        let Some(new) = leadership.committed(durable).filter(|new| *new > high) else { return high };
+        let waiting_bytes = self.log.durable_bytes().saturating_sub(self.committed_bytes.get());
+        let passed_bytes = u128::from(waiting_bytes) * (new - high) as u128 / (durable - high) as u128;
+        self.committed_bytes.update(|bytes| bytes + (passed_bytes as u64).max(1));
+        self.high.set(new);
+        if leadership.has_followers() {
+            self.log.note_committed(new);
+        }
+        new
     }
 
     pub fn watermarks(&self) -> Watermarks {
-        Watermarks {
-            start: self.log.start(),
-            high: self.high_watermark(),
-            committed_bytes: self.log.durable_bytes(),
-        }
+        let high = self.high_watermark();
+        Watermarks { start: self.log.start(), high, committed_bytes: self.committed_bytes.get() }
     }
 
-    /// Raised when the watermarks move or the partition stops serving.
+    /// Raised when the watermarks may have moved or the role has changed.
     pub fn progress(&self) -> &Signal {
         self.log.progress()
     }
 
+    pub fn is_short_of_replicas(&self) -> bool {
+        self.leadership.borrow().as_ref().is_some_and(Leadership::is_short_of_replicas)
+    }
+
+    pub fn knows_producer(&self, id: i64) -> bool {
+        self.producers.borrow().knows(id)
+    }
+
     /// Appends a batch, unless it is a retry, which gets its original place.
     pub fn append(&self, batch: ValidBatch, now_ms: i64) -> Result<Appended, Rejection> {
-        self.admit(self.epoch)?;
+        self.check_leading()?;
         let header = batch.header;
         let retried = self.producers.borrow().check(&header)?;
         let (first, records, time_ms) = match retried {
             Some(original) => (original.first, original.records, original.max_timestamp),
             None => (
-                self.log.append(batch, self.epoch, now_ms),
+                self.log.append(batch, self.leader_epoch(), now_ms),
                 header.record_count.get(),
                 header.max_timestamp.get(),
             ),
         };
         let append_time_ms = header.has_log_append_time().then_some(time_ms);
-        Ok(Appended { first, end: first + records.into(), append_time_ms })
+        Ok(Appended { first, end: first + records.into(), reign: self.reign(), append_time_ms })
     }
 
-    pub async fn committed(&self, end: Offset) {
-        self.progress().until(|| self.high_watermark() >= end).await;
-    }
-
-    /// Committed batches from `from` on, with the watermarks that bounded them.
-    pub async fn read(
-        &self,
-        from: Offset,
-        max_bytes: usize,
-        at_least_one: bool,
-    ) -> Result<(Watermarks, Fetched), ResponseError> {
-        let marks = self.watermarks();
-        // An offset between the high watermark and the end exists, and is merely not readable yet.
-        if from < marks.start || from > self.log.end() {
-            return Err(ResponseError::OffsetOutOfRange);
-        }
-        let limits = ReadLimits { below: marks.high, max_bytes, at_least_one };
-        Ok((marks, self.log.read(from, limits).await.map_err(|error| self.read_error(error))?))
-    }
-
-    /// The offset asked for, with the epoch that appended it. `None` if no record is that late.
-    pub async fn find(
-        &self,
-        query: OffsetQuery,
-        inflater: &Inflater,
-    ) -> Result<Option<(Found, LeaderEpoch)>, ResponseError> {
-        let untimed = |offset| Some(Found { offset, timestamp: -1 });
-        let by_time = async |time| {
-            self.log
-                .find_by_time(time, self.high_watermark(), inflater)
-                .await
-                .map_err(|error| self.read_error(error))
-        };
-        let found = match query {
-            OffsetQuery::Earliest => untimed(self.log.start()),
-            OffsetQuery::Latest => untimed(self.high_watermark()),
-            OffsetQuery::AtOrAfter(time) => by_time(time).await?,
-            OffsetQuery::MaxTimestamp => match self.log.max_timestamp() {
-                Some(time) => {
-                    // The record that holds it may still be on its way to the disk.
-                    self.committed(self.log.end()).await;
-                    by_time(time).await?
+    /// Waits until what lies below `end` in this reign is synced as `acks` asks. After an error it may or may
+    /// not be.
+    pub async fn synced(&self, end: Offset, reign: Reign, acks: Acks) -> Result<(), ResponseError> {
+        loop {
+            self.check_reign(reign)?;
+            match acks {
+                Acks::Leader if self.log.durable() >= end => return Ok(()),
+                Acks::InSync if self.high_watermark() >= end => return Ok(()),
+                Acks::InSync if self.is_short_of_replicas() => {
+                    return Err(ResponseError::NotEnoughReplicasAfterAppend);
                 }
-                None => None,
-            },
-        };
-        Ok(found.map(|found| (found, self.log.epoch_at(found.offset).unwrap_or(self.epoch))))
-    }
-
-    /// The latest epoch not above `epoch`, and the offset at which it ended.
-    pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
-        self.log.end_of_epoch(epoch).filter(|_| epoch.0 >= 0)
-    }
-
-    /// For a reader at `next` whose last record is of `last_epoch`: the epoch and the offset at which its log
-    /// parts from ours, if it does. A negative epoch is no claim.
-    pub fn divergence(
-        &self,
-        last_epoch: LeaderEpoch,
-        next: Offset,
-    ) -> Result<Option<(LeaderEpoch, Offset)>, ResponseError> {
-        if last_epoch.0 < 0 {
-            return Ok(None);
+                Acks::InSync if self.cut_off.get() => return Err(ResponseError::NotLeaderOrFollower),
+                _ => self.progress().next().await,
+            }
         }
-        let ours = self.end_of_epoch(last_epoch).filter(|_| next >= self.log.start());
-        let (epoch, end) = ours.ok_or(ResponseError::OffsetOutOfRange)?;
-        Ok((epoch < last_epoch || end < next).then_some((epoch, end)))
     }
 
     /// Applies retention, and forgets producers that have been silent for `producer_expiry_ms`.
     pub fn expire(&self, now_ms: i64, producer_expiry_ms: i64) {
-        if self.log.damage().is_none() {
+        if !self.log.is_damaged() && !self.repairing.get() {
             self.log.expire(self.high_watermark(), now_ms);
             self.producers.borrow_mut().expire(now_ms.saturating_sub(producer_expiry_ms));
         }
     }
 
     pub async fn compact(&self, compactor: &Compactor<P>) {
-        compactor.compact(&self.log, self.high_watermark()).await;
+        if !self.repairing.get() {
+            compactor.compact(&self.log, self.high_watermark()).await;
+        }
     }
 
     pub fn size_bytes(&self) -> u64 {
@@ -189,21 +247,21 @@ impl<P: Platform> Partition<P> {
 
     /// Moves the start up to `before`, or to the high watermark, and returns it. The next checkpoint makes it durable.
     pub fn delete_records(&self, before: Option<Offset>) -> Result<Offset, ResponseError> {
-        self.admit(self.epoch)?;
+        self.check_leading()?;
         let before = before.unwrap_or(self.high_watermark());
         if before < Offset(0) || before > self.high_watermark() {
             return Err(ResponseError::OffsetOutOfRange);
         }
         self.log.advance_start(before);
+        self.progress().raise();
         Ok(self.log.start())
     }
 
-    fn read_error(&self, error: ReadError) -> ResponseError {
-        match error {
-            // A consumer that is told "out of range" jumps to another offset.
-            _ if self.log.is_retired() => ResponseError::UnknownTopicOrPartition,
-            ReadError::Gone => ResponseError::OffsetOutOfRange,
-            ReadError::Unreadable => ResponseError::KafkaStorageError,
+    /// Waits until no replica that may lead still has records below `start`.
+    pub async fn deleted_everywhere(&self, start: Offset) -> Result<(), ResponseError> {
+        while !self.leadership.borrow().as_ref().ok_or(ResponseError::NotLeaderOrFollower)?.all_start_from(start) {
+            self.progress().next().await;
         }
+        Ok(())
     }
 }
