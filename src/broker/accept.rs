@@ -1,19 +1,24 @@
-//! Listens, and places each new connection on the shard that has the fewest.
+//! Listens. A client's connection goes to the shard that has the fewest, and one to the controller listener
+//! goes to the control thread.
 
 use std::io::{self, ErrorKind};
-use std::net::{SocketAddr, TcpListener};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
+use futures_lite::StreamExt;
 
 use super::connection;
-use super::shard::Node;
+use super::node::Node;
+use crate::cluster::{Control, Quorum};
 use crate::config::{Endpoint, Listener};
 use crate::platform::uring::{self, Uring, UringStream, host};
-use crate::platform::{Platform, Priority};
+use crate::platform::{Platform, Priority, Seldom};
+use crate::protocol::FrameError;
 
 const RETRY_DELAY: Duration = Duration::from_millis(100);
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
@@ -52,47 +57,84 @@ pub fn bind(listener: &Listener, backlog: i32) -> anyhow::Result<Bound> {
 pub fn start(listeners: Vec<Bound>, node: &Arc<Node<Uring>>) -> io::Result<()> {
     let counts: Arc<[AtomicUsize]> = node.mailboxes.iter().map(|_| AtomicUsize::new(0)).collect();
     for listener in listeners {
-        let (node, counts) = (node.clone(), counts.clone());
-        thread::Builder::new().name("accept".into()).spawn(move || accept(&listener, &node, &counts))?;
+        let (node, name) = (node.clone(), listener.name.clone());
+        accept(listener, counts.clone(), node.plan.connections, move |owner, socket, peer, seat| {
+            let name = name.clone();
+            node.mailboxes[owner].post(move |shard| {
+                let shard = shard.clone();
+                adopt(socket, peer, seat, async move |stream| connection::serve(shard, stream, name, peer).await);
+            });
+        })?;
     }
     Ok(())
 }
 
-fn accept(listener: &Bound, node: &Node<Uring>, counts: &Arc<[AtomicUsize]>) {
-    let mut warned: Option<Instant> = None;
-    let mut warn = |problem: String| {
-        if warned.is_none_or(|last| last.elapsed() > WARNING_INTERVAL) {
-            warned = Some(Instant::now());
-            tracing::warn!("{problem}");
+/// Call it on the control thread.
+pub fn start_for_peers(listener: Bound, control: Rc<Control<Quorum>>, limit: usize) -> io::Result<()> {
+    let (sender, mut accepted) = futures_channel::mpsc::unbounded();
+    Uring::spawn(Priority::Foreground, async move {
+        let warning = Rc::new(Seldom::every(WARNING_INTERVAL));
+        while let Some((socket, peer, seat)) = accepted.next().await {
+            let (control, warning) = (control.clone(), warning.clone());
+            adopt(socket, peer, seat, async move |stream| match control.serve_peer::<Uring>(stream).await {
+                Err(error) if !matches!(error, FrameError::Closed) && warning.is_due(Instant::now()) => {
+                    tracing::warn!("refusing the connection from {peer} to the controller listener: {error}");
+                }
+                _ => {}
+            });
+        }
+    });
+    let counts = Arc::new([AtomicUsize::new(0)]);
+    accept(listener, counts, limit, move |_, socket, peer, seat| drop(sender.unbounded_send((socket, peer, seat))))
+}
+
+/// Counts a connection against its thread until it is dropped.
+struct Seat(Arc<[AtomicUsize]>, usize);
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.0[self.1].fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+fn adopt(socket: TcpStream, peer: SocketAddr, seat: Seat, serve: impl AsyncFnOnce(UringStream) + 'static) {
+    Uring::spawn(Priority::Foreground, async move {
+        match UringStream::adopt(socket) {
+            Ok(stream) => serve(stream).await,
+            Err(error) => tracing::warn!("cannot serve the connection from {peer}: {error}"),
+        }
+        drop(seat);
+    });
+}
+
+/// `counts` has the connections of each thread that serves them, and `hand_over` is told the one to use.
+fn accept(
+    listener: Bound,
+    counts: Arc<[AtomicUsize]>,
+    limit: usize,
+    hand_over: impl Fn(usize, TcpStream, SocketAddr, Seat) + Send + 'static,
+) -> io::Result<()> {
+    let keep_accepting = move || {
+        let (warning, address) = (Seldom::every(WARNING_INTERVAL), listener.address);
+        let count = |thread: usize| counts[thread].load(Ordering::Relaxed);
+        loop {
+            let problem = match listener.socket.accept() {
+                Ok((socket, peer)) if (0..counts.len()).map(count).sum::<usize>() < limit => {
+                    let owner = (0..counts.len()).min_by_key(|&thread| count(thread)).expect("there is a thread");
+                    counts[owner].fetch_add(1, Ordering::Relaxed);
+                    hand_over(owner, socket, peer, Seat(counts.clone(), owner));
+                    continue;
+                }
+                Ok(_) => format!("refusing connections beyond {limit}: raise max.connections and `ulimit -n`"),
+                Err(error) => {
+                    thread::sleep(RETRY_DELAY);
+                    format!("cannot accept a connection on {address}: {error}")
+                }
+            };
+            if warning.is_due(Instant::now()) {
+                tracing::warn!("{problem}");
+            }
         }
     };
-    let count = |shard: usize| counts[shard].load(Ordering::Relaxed);
-    loop {
-        let (socket, peer) = match listener.socket.accept() {
-            Ok(accepted) => accepted,
-            Err(error) => {
-                warn(format!("cannot accept a connection on {}: {error}", listener.address));
-                thread::sleep(RETRY_DELAY);
-                continue;
-            }
-        };
-        let limit = node.plan.connections;
-        if (0..counts.len()).map(count).sum::<usize>() >= limit {
-            warn(format!("refusing connections beyond {limit}: raise max.connections and `ulimit -n`"));
-            continue;
-        }
-        let owner = (0..counts.len()).min_by_key(|&shard| count(shard)).expect("there is a shard");
-        counts[owner].fetch_add(1, Ordering::Relaxed);
-        let (name, counts) = (listener.name.clone(), counts.clone());
-        node.mailboxes[owner].post(move |shard| {
-            let shard = shard.clone();
-            Uring::spawn(Priority::Foreground, async move {
-                match UringStream::adopt(socket) {
-                    Ok(stream) => connection::serve(shard, stream, name, peer).await,
-                    Err(error) => tracing::warn!("cannot serve the connection from {peer}: {error}"),
-                }
-                counts[owner].fetch_sub(1, Ordering::Relaxed);
-            });
-        });
-    }
+    thread::Builder::new().name("accept".into()).spawn(keep_accepting).map(drop)
 }

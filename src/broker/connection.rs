@@ -15,7 +15,9 @@ use futures_lite::future::{BoxedLocal, or, poll_once};
 use kafka_protocol::messages::ApiKey;
 
 use super::api::{self, Client, ELEMENT_OVERHEAD_BYTES, Reply};
+use super::replication;
 use super::shard::Shard;
+use crate::peer;
 use crate::platform::{Budget, Charge, Platform, Signal, Stream, timeout};
 use crate::protocol::{BadRequest, FrameError, FrameReader, Gathered, RawRequest};
 
@@ -40,7 +42,9 @@ enum End {
     Frame(#[from] FrameError),
     #[error(transparent)]
     Request(#[from] BadRequest),
-    #[error("it sends a request too slowly")]
+    #[error(transparent)]
+Peer(FrameError),
+#[error("it sends a request too slowly")]
     SlowSender,
     #[error("it does not read its responses")]
     SlowReader,
@@ -96,6 +100,8 @@ pub async fn serve<P: Platform>(
     };
     match or(read_then_finish, connection.send_replies()).await {
         Ok(()) | Err(End::Quiet | End::Frame(FrameError::Closed | FrameError::Io(_))) => {}
+        // A peer that is refused tries again many times a second.
+        Err(End::Peer(_)) if !shard.replication.warning.is_due(P::now()) => {}
         Err(reason) => tracing::warn!("closing the connection from {peer}: {reason}"),
     }
     connection.stream.close();
@@ -112,6 +118,13 @@ impl<P: Platform, S: Stream> Connection<P, S> {
 
     async fn read_requests(&self) -> Result<(), End> {
         let mut frames = FrameReader::default();
+        self.next_size(&mut frames).await?;
+        if peer::is_hello(frames.peek()) {
+            return replication::serve_peer(&self.shard, &self.stream, frames, &self.client.listener).await.map_err(End::Peer);
+        }
+        // Until it has registered, what this broker knows of the cluster may be of any age.
+        let registered = self.shard.view_changed.until(|| self.shard.view().broker_epoch.is_some());
+        timeout::<P, _>(PATIENCE, registered).await.ok_or(End::Quiet)?;
         let mut overlap = true;
         loop {
             // Reading ahead of a waiting request is how we notice that its client has gone.

@@ -3,62 +3,64 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::{join_all, select_all};
 
 use super::metadata_floor;
-use super::shard::{Mailbox, Node};
+use super::mailbox::Mailbox;
+use super::node::Node;
 use super::view::{Changes, ShardId, View};
 use crate::cluster::Image;
-use crate::platform::Platform;
+use crate::platform::Network;
 use crate::storage::RecoveredLog;
 use crate::types::PartitionId;
 
-pub struct Fleet<P: Platform>(pub Arc<Node<P>>);
+pub struct Fleet<P: Network>(pub Arc<Node<P>>);
 
-impl<P: Platform> Fleet<P> {
+impl<P: Network> Fleet<P> {
     /// Brings the view, and then every shard, up to `image`.
     pub async fn follow(&self, view: &mut View, image: Image) -> io::Result<()> {
         let node = &self.0;
-        let changes = view.advance(image, &node.config, node.identity.node_id, node.mailboxes.len());
+        let changes = view.advance(image, &node.config);
         if !changes.opened.is_empty() || !changes.removed.is_empty() {
             metadata_floor::raise::<P>(&node.config.data_dir, &view.image).await?;
         }
         self.publish(view, changes, BTreeMap::new()).await
     }
 
-    /// Owners open their new partitions before any shard gets the view that routes requests to them, and
-    /// remove old ones only once no shard's view does. The metadata floor must have been raised.
+    /// Old replicas go first, since a new one may need the same folder. Owners open their new partitions before
+    /// any shard gets the view that routes requests to them. The metadata floor must have been raised.
     pub async fn publish(
         &self,
         view: &View,
-        Changes { opened, reconfigured, removed }: Changes,
+        Changes { opened, reconfigured, assigned, removed }: Changes,
         mut recovered: BTreeMap<PartitionId, RecoveredLog>,
     ) -> io::Result<()> {
-        let logs = opened.into_iter().map(|(shard, spec)| {
+        let ids = self.deal(removed.into_iter().map(|place| (place.shard, place.id)));
+        let removals = ids.filter(|(_, ids)| !ids.is_empty()).map(|(shard, ids)| shard.ask(|shard| shard.clone().remove(ids)));
+        join_all(removals).await.into_iter().collect::<io::Result<()>>()?;
+
+        let logs = self.deal(opened.into_iter().map(|(shard, spec)| {
             let recovered = recovered.remove(&spec.id);
             (shard, (spec, recovered))
-        });
-        join_all(self.deal(logs).map(|(shard, logs)| shard.ask(|shard| shard.clone().open(logs)))).await;
+        }));
+        join_all(logs.filter(|(_, logs)| !logs.is_empty()).map(|(shard, logs)| shard.ask(|shard| shard.clone().open(logs)))).await;
 
-        let configs = reconfigured.into_iter().map(|(place, config)| (place.shard, (place.id, config)));
-        let updates = self.deal(configs).map(|(shard, configs)| {
+        let configs = self.deal(reconfigured.into_iter().map(|(place, config)| (place.shard, (place.id, config))));
+        let roles = self.deal(assigned.into_iter().map(|(place, role)| (place.shard, (place.id, role))));
+        let updates = configs.zip(roles).map(|((shard, configs), (_, roles))| {
             let view = view.clone();
             shard.ask(|shard| {
-                configs.into_iter().for_each(|(id, config)| shard.reconfigure(id, config));
                 shard.set_view(view);
+                for (id, config) in configs {
+                    shard.partition(id).into_iter().for_each(|partition| partition.set_config(config.clone()));
+                }
+                roles.into_iter().for_each(|(id, role)| shard.assign(id, Some(role)));
                 async {}
             })
         });
         join_all(updates).await;
-
-        for topic in removed {
-            let removals = self.0.mailboxes.iter().map(|shard| {
-                let topic = topic.clone();
-                shard.ask(|shard| shard.clone().remove(topic))
-            });
-            join_all(removals).await.into_iter().collect::<io::Result<()>>()?;
-        }
         Ok(())
     }
 
@@ -83,18 +85,19 @@ impl<P: Platform> Fleet<P> {
         select_all(failures).await.0
     }
 
+    /// How long the slowest disk write under way has taken. It completes once every shard has answered.
+    pub async fn longest_stall(&self) -> Duration {
+        let stalls = self.0.mailboxes.iter().map(|shard| shard.ask(|shard| std::future::ready(shard.store.stalled_for())));
+        join_all(stalls).await.into_iter().max().unwrap_or_default()
+    }
+
     /// Ends every connection. A connection appends on other shards too, so this comes before any `close`.
     pub async fn drain(&self) {
         join_all(self.0.mailboxes.iter().map(|shard| shard.ask(|shard| shard.clone().drain()))).await;
     }
 
     pub async fn close(&self) -> io::Result<()> {
-        let closing = self.0.mailboxes.iter().map(|shard| {
-            shard.ask(|shard| {
-                let store = shard.store.clone();
-                async move { store.close().await }
-            })
-        });
-        join_all(closing).await.into_iter().collect()
+        let closing = self.0.mailboxes.iter().map(|shard| shard.ask(|shard| shard.clone().close()));
+join_all(closing).await.into_iter().collect()
     }
 }

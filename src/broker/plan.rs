@@ -40,6 +40,8 @@ pub struct Plan {
     pub connections: usize,
     pub request_bytes: usize,
     pub slow_response_bytes: usize,
+/// For what followers have received and not yet synced.
+pub replication_bytes: usize,
     /// For the keys of the log being compacted. It is beside the budgets, and at most a quarter of them.
     pub compaction_bytes: usize,
     pub storage: Limits,
@@ -83,12 +85,13 @@ impl Plan {
             connections: config.max_connections.unwrap_or(host.descriptors / 2).min(room),
             request_bytes: 3 * sixteenth,
             slow_response_bytes: 2 * sixteenth,
+replication_bytes: sixteenth,
             compaction_bytes: (config.cleaner_keys_bytes / shards).min(4 * sixteenth),
             storage: Limits {
                 journal_file_bytes: JOURNAL_FILE_BYTES,
                 journal_files: config.journal_bytes as usize / JOURNAL_FILE_BYTES,
                 journal_threshold_bytes: config.journal_threshold_bytes,
-                unwritten_bytes: 5 * sixteenth,
+                unwritten_bytes: 4 * sixteenth,
                 cache_bytes: 3 * sixteenth,
                 cold_read_bytes: 3 * sixteenth,
                 open_files,
@@ -124,10 +127,10 @@ mod tests {
 
     #[test]
     fn budgets_add_up_to_a_quarter_of_memory_and_descriptors_are_never_overdrawn() {
-        let Plan { request_bytes, slow_response_bytes, storage, connections, .. } =
+        let Plan { request_bytes, slow_response_bytes, replication_bytes, storage, connections, .. } =
             plan(1024, |config| config.max_connections = Some(1 << 30)).unwrap();
         let storage_bytes = storage.unwritten_bytes + storage.cache_bytes + storage.cold_read_bytes;
-        assert_eq!(2 * (request_bytes + slow_response_bytes + storage_bytes), 128 << 20);
+        assert_eq!(2 * (request_bytes + slow_response_bytes + replication_bytes + storage_bytes), 128 << 20);
         assert_eq!(
             connections + 2 * (storage.open_files + DESCRIPTORS_PER_SHARD) + DESCRIPTORS_BESIDES,
             1024

@@ -7,10 +7,11 @@ use kafka_protocol::ResponseError;
 
 use super::Groups;
 use super::records::Entry;
-use crate::partition::Partition;
+use crate::partition::{Partition, Reign};
 use crate::platform::Platform;
 use crate::record::{Batch, BatchBuilder, Codec, Records, ValidBatch, batches};
-use crate::types::{LeaderEpoch, Offset};
+use crate::storage::ReadLimits;
+use crate::types::Offset;
 
 const READ_BYTES: usize = 1 << 20;
 const MEMORY_RETRY_DELAY: Duration = Duration::from_millis(10);
@@ -51,21 +52,17 @@ pub fn append<P: Platform>(
     Ok(end)
 }
 
+/// Reads to the log's end, which it returns: what the last leader committed may be above our high watermark.
 /// Nothing else appends to the partition, so its end stands still meanwhile.
-pub async fn load<P: Platform>(partition: &Partition<P>) -> Result<Groups, LoadError> {
+pub async fn load<P: Platform>(partition: &Partition<P>, reign: Reign) -> Result<(Groups, Offset), LoadError> {
     let mut groups = Groups::default();
-    let marks = partition.watermarks();
-    let mut next = marks.start;
     // A damaged log may look empty, and consumers that were told so would start over.
-    partition.admit(LeaderEpoch(-1)).map_err(|error| LoadError::Unreadable(next, error))?;
-    while next < marks.high {
-        let read = partition.read(next, READ_BYTES, true).await;
-        if next < partition.watermarks().start {
-            // An operator has put retention on the topic, and it has overtaken us.
-            next = partition.watermarks().start;
-            continue;
-        }
-        let (_, fetched) = read.map_err(|error| LoadError::Unreadable(next, error))?;
+    let range = partition.durable_range().await;
+    let (mut next, end) = range.map_err(|error| LoadError::Unreadable(partition.watermarks().start, error))?;
+    while next < end {
+        partition.check_reign(reign).map_err(|error| LoadError::Unreadable(next, error))?;
+        let read = partition.read_within(next, ReadLimits { below: end, max_bytes: READ_BYTES, at_least_one: true }).await;
+        let fetched = read.map_err(|error| LoadError::Unreadable(next, error))?;
         if fetched.slices.is_empty() {
             P::sleep(MEMORY_RETRY_DELAY).await;
         }
@@ -75,7 +72,7 @@ pub async fn load<P: Platform>(partition: &Partition<P>) -> Result<Groups, LoadE
             P::share_core().await;
         }
     }
-    Ok(groups)
+    Ok((groups, end))
 }
 
 fn replay<P: Platform>(groups: &mut Groups, batch: Batch<'_>) -> Option<()> {

@@ -16,14 +16,16 @@ use super::step::Usage;
 use super::{Groups, OFFSETS_TOPIC, Step, log};
 use crate::cluster::Image;
 use crate::config::GroupConfig;
-use crate::partition::Partition;
-use crate::platform::{Platform, Priority, Signal, timeout};
+use crate::partition::{Acks, Partition, Reign};
+use crate::platform::{Platform, Priority, Seldom, Signal, timeout};
 use crate::types::Offset;
 
 /// The most memory that one shard's groups and offsets may take.
 const STATE_MAX_BYTES: usize = 256 << 20;
 /// How long a request waits for its partition to load before it is told to try again.
 const LOAD_PATIENCE: Duration = Duration::from_secs(2);
+/// How long an answer waits for the other replicas, as in Kafka.
+const COMMIT_LIMIT: Duration = Duration::from_secs(5);
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 /// One shard's coordinators.
@@ -36,10 +38,8 @@ struct Shared {
     config: GroupConfig,
     limit: Usage,
     used: Cell<Usage>,
-    warned: Cell<Option<Instant>>,
-    /// The shard's metadata, once it has any.
-    image: RefCell<Option<Image>>,
-    image_set: Signal,
+    warning: Seldom,
+    image: RefCell<Image>,
 }
 
 impl<P: Platform> Coordinators<P> {
@@ -48,18 +48,19 @@ impl<P: Platform> Coordinators<P> {
             limit: Usage { groups: config.groups_max.div_ceil(shards), bytes: STATE_MAX_BYTES },
             config,
             used: Cell::default(),
-            warned: Cell::default(),
+            warning: Seldom::every(WARNING_INTERVAL),
             image: RefCell::default(),
-            image_set: Signal::default(),
+            
         };
         Self { shared: Rc::new(shared), by_index: RefCell::default() }
     }
 
-    /// The shard has opened this partition of the offsets topic. Requests may follow at once.
+    /// The shard has come to lead this partition of the offsets topic. Requests may follow at once.
     pub fn open(&self, index: i32, partition: Rc<Partition<P>>) {
         let coordinator = Rc::new(Coordinator {
             index,
-            partition,
+reign: partition.reign(),
+partition,
             shared: self.shared.clone(),
             groups: RefCell::new(Err(CoordinatorLoadInProgress)),
             written: Cell::default(),
@@ -72,19 +73,19 @@ impl<P: Platform> Coordinators<P> {
 
     /// The shard has new metadata. Offsets in topics that it lacks are gone when this returns.
     pub fn observe(&self, image: &Image) {
-        let before = self.shared.image.replace(Some(image.clone())).unwrap_or_default();
-        self.shared.image_set.raise();
+        let before = self.shared.image.replace(image.clone());
         if before.topics.diff(&image.topics).any(|change| matches!(change, DiffItem::Remove(..))) {
             self.all().iter().for_each(Coordinator::drop_deleted_topics);
         }
     }
 
-    /// Sends every waiting member away, and appends nothing more.
+    /// The shard no longer leads this partition.
+    pub fn close(&self, index: i32) {
+        self.by_index.borrow_mut().remove(&index).into_iter().for_each(|coordinator| coordinator.unload());
+    }
+
     pub fn stop(&self) {
-        for coordinator in self.all() {
-            *coordinator.groups.borrow_mut() = Err(NotCoordinator);
-            coordinator.changed.raise();
-        }
+        self.all().iter().for_each(|coordinator| coordinator.unload());
     }
 
     pub fn get(&self, index: i32) -> Result<Rc<Coordinator<P>>, ResponseError> {
@@ -100,7 +101,8 @@ impl<P: Platform> Coordinators<P> {
 pub struct Coordinator<P: Platform> {
     index: i32,
     partition: Rc<Partition<P>>,
-    shared: Rc<Shared>,
+reign: Reign,
+shared: Rc<Shared>,
     /// Or what requests are told while there are none to be had.
     groups: RefCell<Result<Groups, ResponseError>>,
     /// The end of what has been appended.
@@ -146,8 +148,20 @@ impl<P: Platform> Coordinator<P> {
 
     async fn settled(&self) -> Result<(), ResponseError> {
         self.groups.borrow().as_ref().map_err(|error| *error)?;
-        self.partition.committed(self.written.get()).await;
-        Ok(())
+        let committed = self.partition.synced(self.written.get(), self.reign, Acks::InSync);
+        match timeout::<P, _>(COMMIT_LIMIT, committed).await {
+            Some(Ok(())) => Ok(()),
+            Some(Err(NotLeaderOrFollower)) => Err(NotCoordinator),
+            _ => Err(CoordinatorNotAvailable),
+        }
+    }
+
+    /// Sends every waiting member away, and appends nothing more.
+    fn unload(&self) {
+        if let Ok(groups) = self.groups.replace(Err(NotCoordinator)) {
+            self.shared.account(groups.usage(), Usage::default());
+        }
+        self.changed.raise();
     }
 
     fn step<T>(
@@ -157,6 +171,9 @@ impl<P: Platform> Coordinator<P> {
         let shared = &self.shared;
         let mut state = self.groups.borrow_mut();
         let groups = state.as_mut().map_err(|error| *error)?;
+        if self.partition.check_leading() == Err(NotLeaderOrFollower) {
+            return Err(NotCoordinator);
+        }
         let before = groups.usage();
         let mut step = Step::new(&shared.config, P::now(), P::wall_ms(), shared.room());
         let outcome = decide(groups, &mut step);
@@ -185,11 +202,21 @@ impl<P: Platform> Coordinator<P> {
     }
 
     async fn load(self: Rc<Self>) {
-        let loaded = log::load(&self.partition).await.map_err(|error| self.give_up(error));
-        self.shared.image_set.until(|| self.shared.image.borrow().is_some()).await;
-        if !self.is_loading() {
-            return;
-        }
+        let loaded = loop {
+            let progress = self.partition.progress();
+            progress.until(|| self.partition.check_leading() != Err(NotLeaderOrFollower) || !self.is_loading()).await;
+            let loaded = log::load(&self.partition, self.reign).await;
+            match loaded {
+                _ if !self.is_loading() => return,
+                Err(log::LoadError::Unreadable(_, NotLeaderOrFollower)) => {}
+                loaded => break loaded.map_err(|error| self.give_up(error)),
+            }
+        };
+        // It has read records that are not committed yet, and no answer may rest on those until they are.
+        let loaded = loaded.map(|(groups, end)| {
+            self.written.set(end);
+            groups
+        });
         self.shared.account(Usage::default(), loaded.as_ref().map(Groups::usage).unwrap_or_default());
         *self.groups.borrow_mut() = loaded;
         // A crash may have come between a topic's deletion and the tombstones of its offsets.
@@ -199,10 +226,8 @@ impl<P: Platform> Coordinator<P> {
     }
 
     fn drop_deleted_topics(self: &Rc<Self>) {
-        if let Some(image) = &*self.shared.image.borrow() {
-            self.step(|groups, step| groups.drop_deleted_topics(|id| image.topics.contains_key(&id), step))
-                .ok();
-        }
+        let image = self.shared.image.borrow();
+        self.step(|groups, step| groups.drop_deleted_topics(|id| image.topics.contains_key(&id), step)).ok();
     }
 
     fn wake_by(self: &Rc<Self>, deadline: Option<Instant>) {
@@ -218,7 +243,10 @@ impl<P: Platform> Coordinator<P> {
     async fn keep_time(self: Rc<Self>) {
         while let Some(alarm) = self.alarm.get() {
             timeout::<P, _>(alarm.saturating_duration_since(P::now()), self.changed.next()).await;
-            self.step(Groups::tick).ok();
+            if self.step(Groups::tick).is_err() {
+                // Cut off from the cluster, it can decide nothing for now.
+                timeout::<P, _>(LOAD_PATIENCE, self.changed.next()).await;
+            }
             self.alarm.set(self.groups.borrow().as_ref().ok().and_then(Groups::deadline));
         }
     }
@@ -241,8 +269,7 @@ impl Shared {
     }
 
     fn warn_of_crowding(&self, now: Instant) {
-        if self.warned.get().is_none_or(|last| now >= last + WARNING_INTERVAL) {
-            self.warned.set(Some(now));
+        if self.warning.is_due(now) {
             let (limit, used) = (self.limit, self.used.get());
             tracing::warn!(
                 "refusing more group state: this shard has {} of its {} groups (weirlog.max.groups), in {} of {} MiB; \

@@ -89,6 +89,11 @@ impl<P: Platform> Partition<P> {
         self.id
     }
 
+    /// As in `cities-0`.
+    pub fn name(&self) -> String {
+        self.log.name()
+    }
+
     /// Takes the role that the metadata gives it. Returns the assignment that it had.
     pub fn assume(&self, assignment: Option<Assignment>) -> Option<Assignment> {
         // What was committed under the old in-sync set stays so.

@@ -4,6 +4,7 @@
 //! the thread that runs it, so the functions here take no handle.
 
 mod budget;
+mod seldom;
 mod signal;
 #[cfg(test)]
 pub mod sim;
@@ -20,6 +21,7 @@ use bytes::{Bytes, BytesMut};
 use uuid::Uuid;
 
 pub use budget::{Budget, Charge};
+pub use seldom::Seldom;
 pub use signal::Signal;
 
 use crate::types::{Position, uuid_text};

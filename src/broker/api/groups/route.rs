@@ -15,7 +15,7 @@ use crate::platform::Platform;
 fn place<P: Platform>(shard: &Shard<P>, group_id: &str) -> Outcome<Place> {
     let view = shard.view();
     let route = view.named(OFFSETS_TOPIC).map_err(|_| NotCoordinator)?;
-    route.place(partition_for(group_id, route.topic.partitions.len()))
+    route.place(partition_for(group_id, route.topic.partitions.len())).map_err(|_| NotCoordinator)
 }
 
 /// `decide` is handed the owner's shard and a copy of the group's id.

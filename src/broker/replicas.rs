@@ -1,0 +1,76 @@
+//! Opens a shard's replicas, gives them their roles, and takes them away.
+
+use std::io;
+use std::rc::Rc;
+
+use futures_util::{StreamExt, stream};
+
+use super::replication;
+use super::shard::Shard;
+use crate::coordinator::OFFSETS_TOPIC;
+use crate::partition::{Assignment, Partition};
+use crate::platform::{Network, Priority};
+use crate::storage::{self, LogSpec, RecoveredLog};
+use crate::types::PartitionId;
+
+impl<P: Network> Shard<P> {
+    /// A partition that cannot be opened has failed the store, which stops the broker.
+    pub async fn open(self: Rc<Self>, logs: Vec<(LogSpec, Option<RecoveredLog>)>) {
+        let open = async |(spec, recovered): (LogSpec, _)| {
+            if let Ok(partition) = Partition::open(&self.store, &spec, recovered).await {
+                self.partitions.borrow_mut().insert(spec.id, Rc::new(partition));
+            }
+            P::share_core().await;
+        };
+        stream::iter(logs).for_each_concurrent(4, open).await;
+    }
+
+    /// The view must have the image that the assignment comes from.
+    pub fn assign(self: &Rc<Self>, id: PartitionId, assignment: Option<Assignment>) {
+        let Ok(partition) = self.partition(id) else { return };
+        let (after, before) = (assignment.clone().unwrap_or_default(), partition.assume(assignment));
+        let before = before.as_ref();
+        if let Some(leader) = after.source()
+            && before.is_none_or(|before| before.leader_epoch != after.leader_epoch)
+        {
+            P::spawn(Priority::Foreground, replication::follow(self.clone(), partition.clone(), leader, after.leader_epoch));
+        }
+        if self.view().named(OFFSETS_TOPIC).is_ok_and(|route| route.topic.id == id.topic) {
+            match (before.is_some_and(Assignment::leads), after.leads()) {
+                (false, true) => self.groups.open(id.index, partition),
+                (true, false) => self.groups.close(id.index),
+                _ => {}
+            }
+        }
+        if after.in_sync
+            && let Some(folder) = self.replication.set_aside.borrow_mut().remove(&id)
+        {
+            P::spawn(Priority::Housekeeping, async move {
+                storage::erase::<P>(&folder).await.unwrap_or_else(|error| tracing::warn!("{error}"));
+            });
+        }
+    }
+
+    /// Ends these replicas' roles, after which nothing changes their logs.
+    async fn release(self: &Rc<Self>, partitions: &[Rc<Partition<P>>]) {
+        partitions.iter().for_each(|partition| self.assign(partition.id(), None));
+        for partition in partitions {
+            partition.until_whole().await;
+        }
+    }
+
+    /// Deletes replicas that the metadata no longer gives this broker.
+    pub async fn remove(self: Rc<Self>, ids: Vec<PartitionId>) -> io::Result<()> {
+        let partitions: Vec<_> = ids.iter().filter_map(|id| self.partition(*id).ok()).collect();
+        partitions.iter().for_each(|partition| self.assign(partition.id(), None));
+        ids.iter().for_each(|id| drop(self.partitions.borrow_mut().remove(id)));
+        self.release(&partitions).await;
+        self.store.remove(&ids).await
+    }
+
+    /// Leaves the files as a clean stop does. The connections must have ended.
+    pub async fn close(self: Rc<Self>) -> io::Result<()> {
+        self.release(&self.partitions()).await;
+        self.store.close().await
+    }
+}

@@ -1,0 +1,72 @@
+//! Serves a peer that has called the inter-broker listener: a follower, or the quorum if this broker has no
+//! controller listener.
+
+use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytes::Bytes;
+
+use super::Throttle;
+use crate::broker::shard::Shard;
+use crate::partition::{Ask, Asker, Delivery};
+use crate::peer::{self, Purpose};
+use crate::platform::{Platform, Stream};
+use crate::protocol::{FrameError, FrameReader};
+
+/// The most that one delivery holds, whatever is asked for.
+const DELIVERY_MAX_BYTES: usize = 16 << 20;
+
+/// Returns when the connection ends, with an error if its handshake failed.
+pub async fn serve_peer<P: Platform>(
+    shard: &Rc<Shard<P>>,
+    stream: &impl Stream,
+    mut frames: FrameReader,
+    listener: &str,
+) -> Result<(), FrameError> {
+    let (node, cluster) = (&shard.node, &shard.node.config.cluster);
+    let offers = |purpose| {
+        let is_offered = match purpose {
+            Purpose::Replication { .. } => true,
+            Purpose::Quorum => cluster.controller_listener.is_none(),
+            Purpose::Controller | Purpose::Heartbeats { .. } => false,
+        };
+        is_offered && cluster.has_peers() && listener == cluster.inter_broker_listener
+    };
+    let hello = peer::welcome::<P>(&node.me, stream, &mut frames, offers).await?;
+    if let Purpose::Replication { broker_epoch } = hello.purpose {
+        let asker = Asker { node: hello.from, broker_epoch };
+        // Most frames only read it, so the shards do not fight over its cache line.
+        let heard = || drop(node.heard_follower.load(Relaxed) || node.heard_follower.swap(true, Relaxed));
+        let answer = async |call: Bytes| Some(route(shard, asker, Ask::decode(&call)?).await.encode());
+        peer::serve::<P>(stream, frames, hello.purpose, heard, answer).await;
+    } else {
+        let answer = async |call| node.controller.answer_for_quorum(hello.clone(), call).await.map(Into::into);
+        peer::serve::<P>(stream, frames, hello.purpose, || {}, answer).await;
+    }
+    Ok(())
+}
+
+async fn route<P: Platform>(shard: &Rc<Shard<P>>, asker: Asker, ask: Ask) -> Delivery {
+    let place = shard.view().with_id(ask.id.topic.0).and_then(|route| route.place(ask.id.index));
+    match place {
+        Ok(place) => shard.on(place.shard, move |owner| deliver(owner.clone(), asker, ask)).await,
+        Err(_) => Delivery::Refused,
+    }
+}
+
+async fn deliver<P: Platform>(owner: Rc<Shard<P>>, asker: Asker, mut ask: Ask) -> Delivery {
+    let Ok(partition) = owner.partition(ask.id) else { return Delivery::Refused };
+    let rate = owner.view().leader_throttle.filter(|_| {
+        let view = owner.view();
+        let covers = |route: &crate::broker::view::Route| route.config.leader_throttled.covers(ask.id.index, owner.node.me.node);
+        !partition.counts_as_in_sync(asker.node) && view.with_id(ask.id.topic.0).is_ok_and(covers)
+    });
+    ask.max_bytes = ask.max_bytes.min(rate.map_or(DELIVERY_MAX_BYTES, Throttle::step_bytes)).min(DELIVERY_MAX_BYTES);
+    let may_join = |node, epoch| owner.view().is_active(node, epoch);
+    let mut delivery = partition.deliver(asker, ask, may_join, || owner.replication.news.raise()).await;
+    let bytes = delivery.record_bytes();
+    if let (Delivery::Batches { pause, .. }, Some(rate)) = (&mut delivery, rate) {
+        *pause = owner.node.leader_throttle.pause_after(bytes, rate, P::now());
+    }
+    delivery
+}
