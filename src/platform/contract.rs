@@ -1,4 +1,4 @@
-//! One suite that both platforms must pass, so that the simulated disk cannot drift from the real one.
+//! One suite that both platforms must pass, so that the simulated one cannot drift from the real one.
 //! It also pins the workarounds for glommio's quirks.
 
 use std::io::ErrorKind;
@@ -82,6 +82,59 @@ fn a_power_cut_keeps_what_was_synced_and_may_tear_or_lose_the_rest() {
         outcomes.insert((landed > 0, landed < 4096, after.file("/unnamed").is_some()));
     }
     assert_eq!(outcomes.len(), 6, "lost, torn and kept, each with and without the unsynced name");
+}
+
+/// `accept` gives the far end of a connection that has been made to `port`. Nobody listens on `closed_port`.
+async fn stream_contract<P: Network>(
+    host: &str,
+    [port, closed_port]: [u16; 2],
+    accept: impl AsyncFnOnce() -> P::Stream,
+) {
+    let refusal = P::connect(host, closed_port).await.err().map(|error| error.kind());
+    assert_eq!(refusal, Some(ErrorKind::ConnectionRefused));
+    let near = P::connect(host, port).await.unwrap();
+    let far = accept().await;
+    assert_eq!(near.write(&[IoSlice::new(b"ab"), IoSlice::new(b"cd")]).await.unwrap(), 4);
+    let mut buffer = BytesMut::with_capacity(3);
+    assert_eq!((far.read(&mut buffer).await.unwrap(), &buffer[..]), (3, &b"abc"[..]));
+
+    let close = async {
+        P::sleep(Duration::from_millis(1)).await;
+        near.close();
+    };
+    let mut nothing = BytesMut::with_capacity(1);
+    assert_eq!(futures_lite::future::zip(near.read(&mut nothing), close).await.0.unwrap(), 0);
+    assert!(near.write(&[IoSlice::new(b"e")]).await.is_err());
+    buffer.reserve(10);
+    while far.read(&mut buffer).await.unwrap() > 0 {}
+    assert_eq!(buffer, b"abcd"[..]);
+    drop(near);
+    while far.write(&[IoSlice::new(b"f")]).await.is_ok() {
+        P::sleep(Duration::from_millis(1)).await;
+    }
+}
+
+#[test]
+fn the_simulated_network_keeps_the_contract() {
+    Sim::run(1, Disk::default(), async {
+        let mut listener = Sim::listen(1);
+        stream_contract::<Sim>("main", [1, 2], async || listener.accept().await).await;
+    });
+}
+
+#[test]
+fn the_real_network_keeps_the_contract() {
+    let listener = uring::listen("127.0.0.1", 0, 8).unwrap();
+    // Bound and not listening, so that nobody else can take the port.
+    let closed = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
+    closed.bind(&std::net::SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+    let ports =
+        [listener.local_addr().unwrap().port(), closed.local_addr().unwrap().as_socket().unwrap().port()];
+    let executor = uring::start("streams", None, async move || {
+        let accept = async || UringStream::adopt(listener.accept().unwrap().0).unwrap();
+        stream_contract::<Uring>("127.0.0.1", ports, accept).await;
+    });
+    executor.unwrap().join();
 }
 
 #[test]

@@ -134,6 +134,11 @@ impl Disk {
         self.find(Path::new(path)).ok().map(|inode| self.bytes(inode))
     }
 
+    /// The names in a directory, sorted. One that is missing has none.
+    pub fn names(&self, path: &str) -> Vec<String> {
+        self.find(Path::new(path)).map_or(Vec::new(), |inode| self.entries(inode).keys().cloned().collect())
+    }
+
     pub(super) fn find(&self, path: &Path) -> io::Result<Inode> {
         path.iter().skip(1).try_fold(0, |directory, name| {
             let found = self.entries(directory).get(name.to_str().expect("test paths are text")).copied();

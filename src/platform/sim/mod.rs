@@ -1,8 +1,13 @@
-//! A seeded platform for tests. Its disk reorders completions, enforces the rules of direct I/O, can
-//! fail an operation or ignore chosen syncs, and can be crashed at any step.
+//! A seeded platform for tests: any number of machines on one executor, joined by a network that can be cut.
+//! A disk reorders completions, enforces the rules of direct I/O, can fail an operation or ignore chosen
+//! syncs, and can be crashed at any step.
 
 mod disk;
 mod executor;
+mod machine;
+mod network;
+mod pipe;
+mod tests;
 
 use std::cell::{Cell, RefCell};
 use std::io;
@@ -16,8 +21,12 @@ use fastrand::Rng;
 pub use disk::Disk;
 use disk::{Change, Inode};
 use executor::Executor;
+use machine::Hardware;
+pub use machine::{Faults, Machine};
+use network::Wires;
+pub use network::{Listener, SimStream};
 
-use super::{BLOCK_BYTES, DirectFile, Platform, Priority, Writes, block_start};
+use super::{BLOCK_BYTES, DirectFile, Network, Platform, Priority, Writes, block_start};
 use crate::types::Position;
 
 /// The wall clock at the start of every run.
@@ -27,26 +36,14 @@ const TIME_LIMIT: Duration = Duration::from_secs(3600);
 
 pub struct Sim;
 
-/// What goes wrong in a run, besides any crash.
-#[derive(Clone, Copy, Default)]
-pub struct Faults {
-    /// The disk operation with this number fails.
-    pub fail_step: Option<u64>,
-    /// Syncs of the paths that this selects do nothing, as if the code had left them out.
-    pub skip_sync: Option<fn(&Path) -> bool>,
-    pub free_bytes: Option<u64>,
-}
-
-type Observer = Box<dyn FnMut(&Disk)>;
-
 struct World {
     executor: Executor,
+    network: Wires,
+    machines: RefCell<Vec<Rc<Hardware>>>,
     started: Instant,
     random: RefCell<Rng>,
-    disk: RefCell<Disk>,
-    faults: Cell<Faults>,
-    steps: Cell<u64>,
-    observer: RefCell<Option<Observer>>,
+    trace: Cell<u64>,
+    after_each_poll: RefCell<Option<Box<dyn FnMut()>>>,
     /// Whether disk operations take time. Without our executor nothing would advance it.
     delays: bool,
 }
@@ -59,21 +56,40 @@ fn world() -> Rc<World> {
     WORLD.with_borrow(Option::clone).expect("inside Sim::run")
 }
 
+/// Ends every task while their world is still in place, after a panic too.
+struct Teardown(Rc<World>);
+
+impl Drop for Teardown {
+    fn drop(&mut self) {
+        let world = &self.0;
+        world.after_each_poll.take();
+        let machines = world.machines.borrow().clone();
+        for (index, hardware) in machines.iter().enumerate() {
+            world.executor.end_tasks(Machine(index));
+            hardware.observer.take();
+        }
+        machines.iter().for_each(|hardware| drop(hardware.disk.take()));
+    }
+}
+
 impl Sim {
-    /// Runs `main` to its end, then drops every other task. Returns its result and the disk.
+    /// Runs `main` to its end, then drops every other task. Returns its result and its machine's disk.
     pub fn run<T: 'static>(seed: u64, disk: Disk, main: impl Future<Output = T> + 'static) -> (T, Disk) {
-        let world = World::install(seed, disk, true);
+        let Teardown(world) = &Teardown(World::install(seed, disk, true));
         let result = Rc::new(Cell::new(None));
         let slot = result.clone();
-        world.executor.spawn(Box::pin(async move { slot.set(Some(main.await)) }));
+        Machine::default().spawn(async move { slot.set(Some(main.await)) });
         loop {
-            world.executor.step(|count| world.random.borrow_mut().usize(..count));
-            assert!(world.executor.elapsed.get() < TIME_LIMIT, "seed {seed} is stuck");
+            let Some(task) = world.executor.step(&world.random) else {
+                assert!(world.executor.elapsed.get() < TIME_LIMIT, "seed {seed} is stuck");
+                world.note(world.executor.elapsed.get().as_micros() as u64);
+                continue;
+            };
+            world.note(task);
             if let Some(value) = result.take() {
-                world.executor.clear();
-                world.observer.take();
-                return (value, world.disk.take());
+                return (value, Machine::default().with_disk(|disk| disk.clone()));
             }
+            world.after_each_poll.borrow_mut().iter_mut().for_each(|check| check());
         }
     }
 
@@ -83,55 +99,84 @@ impl Sim {
     }
 
     pub fn set_faults(faults: Faults) {
-        world().faults.set(faults);
+        Machine::current().set_faults(faults);
     }
 
-    /// Shows `observer` the disk during every later operation.
+    /// Shows `observer` this machine's disk during every later operation.
     pub fn observe(observer: impl FnMut(&Disk) + 'static) {
-        world().observer.replace(Some(Box::new(observer)));
+        Machine::current().hardware().observer.replace(Some(Box::new(observer)));
     }
 
     pub fn with_disk<T>(look: impl FnOnce(&mut Disk) -> T) -> T {
-        look(&mut world().disk.borrow_mut())
+        Machine::current().with_disk(look)
+    }
+
+    /// Calls `check` whenever a task has run. It must not set another.
+    pub fn after_each_poll(check: impl FnMut() + 'static) {
+        world().after_each_poll.replace(Some(Box::new(check)));
+    }
+
+    /// Holds up one in `odds` of the tasks that become ready, for some milliseconds.
+    pub fn set_hiccups(odds: Option<u32>) {
+        world().executor.hiccup_odds.set(odds);
+    }
+
+    pub fn elapsed() -> Duration {
+        world().executor.elapsed.get()
+    }
+
+    /// A hash of the run so far: which task ran when, and every byte sent.
+    pub fn trace() -> u64 {
+        world().trace.get()
     }
 }
 
 impl World {
     fn install(seed: u64, disk: Disk, delays: bool) -> Rc<World> {
+        let first = Hardware { name: "main".into(), disk: RefCell::new(disk), ..Hardware::default() };
         let world = Rc::new(World {
             executor: Executor::default(),
+            network: Wires::default(),
+            machines: RefCell::new(vec![Rc::new(first)]),
             started: Instant::now(),
             random: RefCell::new(Rng::with_seed(seed)),
-            disk: RefCell::new(disk),
-            faults: Cell::default(),
-            steps: Cell::new(0),
-            observer: RefCell::new(None),
+            trace: Cell::new(0),
+            after_each_poll: RefCell::new(None),
             delays,
         });
         WORLD.set(Some(world.clone()));
         world
     }
 
-    fn skips_sync(&self, path: &Path) -> bool {
-        self.faults.get().skip_sync.is_some_and(|skips| skips(path))
+    fn note(&self, event: u64) {
+        self.trace.update(|trace| (trace.rotate_left(5) ^ event).wrapping_mul(0x9E37_79B9_7F4A_7C15));
     }
+}
+
+fn faults() -> Faults {
+    Machine::current().hardware().faults.get()
+}
+
+fn skips_sync(path: &Path) -> bool {
+    faults().skip_sync.is_some_and(|skips| skips(path))
 }
 
 /// The time that a disk operation takes. It may fail instead.
 async fn step(path: &Path) -> io::Result<()> {
-    let world = world();
+    let (world, hardware) = (world(), Machine::current().hardware());
     if world.delays {
         let micros = {
             let mut random = world.random.borrow_mut();
-            if random.u8(..20) == 0 { random.u64(1..50_000) } else { random.u64(1..500) }
+            let lag = random.u64(..=hardware.disk_lag.get().as_micros() as u64);
+            lag + if random.u8(..20) == 0 { random.u64(1..50_000) } else { random.u64(1..500) }
         };
         world.executor.sleep(Duration::from_micros(micros)).await;
     }
-    if let Some(observer) = world.observer.borrow_mut().as_mut() {
-        observer(&world.disk.borrow());
+    if let Some(observer) = hardware.observer.borrow_mut().as_mut() {
+        observer(&hardware.disk.borrow());
     }
-    let number = world.steps.replace(world.steps.get() + 1);
-    if world.faults.get().fail_step == Some(number) {
+    let number = hardware.steps.replace(hardware.steps.get() + 1);
+    if hardware.faults.get().fail_step == Some(number) {
         return Err(io::Error::other(format!("injected failure on {}", path.display())));
     }
     Ok(())
@@ -145,7 +190,7 @@ async fn on_disk<T>(path: &Path, operation: impl FnOnce(&mut Disk) -> io::Result
 async fn sync_inode(path: &Path, inode: Inode) -> io::Result<()> {
     let covered = Sim::with_disk(|disk| disk.completed(inode));
     step(path).await?;
-    if !world().skips_sync(path) {
+    if !skips_sync(path) {
         Sim::with_disk(|disk| disk.make_durable(inode, &covered));
     }
     Ok(())
@@ -161,7 +206,8 @@ impl Platform for Sim {
     type File = SimFile;
 
     fn now() -> Instant {
-        world().started + world().executor.elapsed.get()
+        let world = world();
+        world.started + world.executor.elapsed.get()
     }
 
     fn wall_ms() -> i64 {
@@ -173,7 +219,7 @@ impl Platform for Sim {
     }
 
     fn spawn(_: Priority, task: impl Future<Output = ()> + 'static) {
-        world().executor.spawn(Box::pin(task));
+        world().executor.spawn(Machine::current(), Box::pin(task));
     }
 
     async fn sleep(time: Duration) {
@@ -242,7 +288,15 @@ impl Platform for Sim {
     }
 
     async fn free_bytes(_: &Path) -> io::Result<u64> {
-        Ok(world().faults.get().free_bytes.unwrap_or(u64::MAX))
+        Ok(faults().free_bytes.unwrap_or(u64::MAX))
+    }
+}
+
+impl Network for Sim {
+    type Stream = SimStream;
+
+    async fn connect(host: &str, port: u16) -> io::Result<SimStream> {
+        world().network.connect(host, port).await
     }
 }
 
@@ -256,7 +310,7 @@ impl SimFile {
     async fn change(&self, change: Change, synced: bool) -> io::Result<()> {
         let id = Sim::with_disk(|disk| disk.begin(self.inode, change));
         step(&self.path).await?;
-        let durable = synced && !world().skips_sync(&self.path);
+        let durable = synced && !skips_sync(&self.path);
         Sim::with_disk(|disk| disk.complete(self.inode, id, durable));
         Ok(())
     }
