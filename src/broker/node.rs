@@ -1,6 +1,7 @@
 //! What every shard of a broker has in common.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -8,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::mailbox::Mailbox;
 use super::plan::Plan;
 use super::replication::Throttle;
-use crate::cluster::ControllerHandle;
+use crate::cluster::{ControllerHandle, ProducerIds};
 use crate::config::BrokerConfig;
 use crate::peer::Me;
 use crate::platform::Platform;
@@ -19,7 +20,9 @@ pub struct Node<P: Platform> {
     pub plan: Plan,
     pub controller: ControllerHandle,
     pub mailboxes: Vec<Mailbox<P>>,
-    pub turned_away: TurnedAway,
+    /// What is left of the block that this broker was given. What it has not used when it stops is never used.
+producer_ids: Mutex<Range<i64>>,
+pub turned_away: TurnedAway,
     pub leader_throttle: Throttle,
     pub follower_throttle: Throttle,
     /// Set by any frame from a follower, and cleared by the control thread when it looks.
@@ -42,12 +45,25 @@ impl<P: Platform> Node<P> {
             plan,
             controller,
             mailboxes,
-            turned_away: TurnedAway::default(),
+            producer_ids: Mutex::default(),
+turned_away: TurnedAway::default(),
             leader_throttle: Throttle::default(),
             follower_throttle: Throttle::default(),
             heard_follower: AtomicBool::new(false),
             cut_off: AtomicBool::new(false),
         }
+    }
+
+    /// An id that no producer has ever had. `None` if there is no controller to get more from.
+    pub async fn producer_id(&self) -> Option<i64> {
+        let left = || self.producer_ids.lock().expect("a panic aborts");
+        if let id @ Some(_) = left().next() {
+            return id;
+        }
+        let mut block = self.controller.decide(ProducerIds {}).await?;
+        let id = block.next();
+        *left() = block;
+        id
     }
 
     /// Known before any client is served.

@@ -53,7 +53,7 @@ pub struct View {
     /// In bytes a second.
     pub leader_throttle: Option<u64>,
     pub follower_throttle: Option<u64>,
-    me: NodeId,
+    pub me: NodeId,
     incarnation: Uuid,
     by_name: OrdMap<Arc<str>, Arc<Route>>,
     by_id: OrdMap<TopicId, Arc<Route>>,

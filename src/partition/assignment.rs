@@ -34,7 +34,7 @@ impl Assignment {
 }
 
 /// What a replica tells the controller. It says so again until the metadata shows that it was heard.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum News {
     /// The whole in-sync set that the leader wants, with the broker epoch that it saw of each member.

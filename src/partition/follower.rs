@@ -19,7 +19,6 @@ pub enum CopyError {
     Refused,
     #[error("the leader sent a batch that is damaged or out of place at offset {0}")]
     BadBatch(Offset),
-    /// The store has failed, which stops the broker.
     #[error(transparent)]
     Io(#[from] io::Error),
 }

@@ -2,24 +2,26 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
+use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::produce_request::PartitionProduceData;
 use kafka_protocol::messages::produce_response::{
-    BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
+    BatchIndexAndErrorMessage, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
 };
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 use smallvec::SmallVec;
 
 use super::scatter::{Item, Scatter, Slot};
-use super::{Call, Reply};
+use super::redirects::Redirects;
+use super::{Call, Reply, wait_limit};
 use crate::broker::shard::Shard;
-use crate::broker::view::{Place, Route};
+use crate::broker::view::{Place, Route, View};
 use crate::cluster::is_internal;
-use crate::partition::{Appended, Partition};
-use crate::platform::Platform;
+use crate::partition::{Acks, Appended};
+use crate::platform::{Platform, timeout};
 use crate::protocol::text;
-use crate::record::{Rejection, Rules, ValidBatch, validate};
+use crate::record::{BatchHeader, Rejection, Rules, ValidBatch, validate};
 use crate::types::Offset;
 
 /// The most that all of one request's batches may expand to.
@@ -50,24 +52,25 @@ pub async fn start<P: Platform>(call: Call<P>, request: ProduceRequest) -> impl 
     let mut scatter = Scatter::default();
     let mut topics = Vec::with_capacity(request.topic_data.len());
     for topic in request.topic_data.into_iter().filter(|topic| !topic.partition_data.is_empty()) {
-        let route = if call.version >= 13 { view.with_id(topic.topic_id) } else { view.named(&topic.name) };
+        let answer = TopicProduceResponse::default().with_name(topic.name).with_topic_id(topic.topic_id);
+let route = route(&view, call.version, &answer);
         let mut partitions = Vec::with_capacity(topic.partition_data.len());
         for data in topic.partition_data {
             let mut answer = PartitionProduceResponse::default().with_index(data.index).with_base_offset(-1);
-            match accept(&call, &terms, route, data).await {
+            let header = data.records.as_deref().and_then(BatchHeader::at).copied();
+            match accept(&call, &terms, route, data).await.inspect_err(|it| note_refusal(&call.shard, header, it)) {
                 Ok((place, batch)) => scatter.add(place, (topics.len(), partitions.len()), batch),
                 Err(rejection) => fill(&mut answer, Err(rejection)),
             }
             partitions.push(answer);
             P::share_core().await;
         }
-        let answer = TopicProduceResponse::default().with_name(topic.name).with_topic_id(topic.topic_id);
         topics.push(answer.with_partition_responses(partitions));
     }
 
-    let owners = scatter.into_shards();
+    let (owners, patience) = (scatter.into_shards(), wait_limit(request.timeout_ms));
     let appends =
-        owners.map(|(owner, batches)| call.shard.on(owner, move |owner| append(owner, batches, acks != 0)));
+        owners.map(|(owner, batches)| call.shard.on(owner, move |owner| append(owner, batches, acks, patience)));
     let appends: SmallVec<[_; 1]> = appends.collect();
     async move {
         for append in appends {
@@ -80,8 +83,36 @@ pub async fn start<P: Platform>(call: Call<P>, request: ProduceRequest) -> impl 
             // Closing is the only way to tell this producer that something went wrong.
             0 if answers.any(|answer| answer.error_code != 0) => Reply::Close,
             0 => Reply::Nothing,
-            _ => call.reply(&ProduceResponse::default().with_responses(topics)),
+            _ => call.reply(&respond(&call, topics)),
         }
+    }
+}
+
+fn route<'a>(view: &'a View, version: i16, topic: &TopicProduceResponse) -> Result<&'a Route, ResponseError> {
+    if version >= 13 { view.with_id(topic.topic_id) } else { view.named(&topic.name) }
+}
+
+fn respond<P: Platform>(call: &Call<P>, mut topics: Vec<TopicProduceResponse>) -> ProduceResponse {
+    let (view, mut redirects) = (call.shard.view(), Redirects::default());
+    let misled = ResponseError::NotLeaderOrFollower;
+    let is_misled = |answer: &PartitionProduceResponse| call.version >= 10 && answer.error_code == misled.code();
+    for topic in topics.iter_mut().filter(|topic| topic.partition_responses.iter().any(is_misled)) {
+        let route = route(&view, call.version, topic);
+        for answer in topic.partition_responses.iter_mut().filter(|answer| is_misled(answer)) {
+            if let Some(leader) = redirects.add(&view, &call.client.listener, route, answer.index, misled) {
+                (answer.current_leader.leader_id, answer.current_leader.leader_epoch) = leader;
+            }
+        }
+    }
+    let endpoints = redirects.brokers().map(|broker| {
+        NodeEndpoint::default().with_node_id(broker.node_id).with_host(broker.host).with_port(broker.port).with_rack(broker.rack)
+    });
+    ProduceResponse::default().with_responses(topics).with_node_endpoints(endpoints.collect())
+}
+
+fn note_refusal<P: Platform>(shard: &Shard<P>, header: Option<BatchHeader>, rejection: &Rejection) {
+    if let Some(header) = header.filter(|it| it.producer_id.get() >= 0 && rejection.error.is_retriable()) {
+        shard.node.turned_away.note(header.producer_id.get(), P::now());
     }
 }
 
@@ -118,28 +149,65 @@ async fn accept<P: Platform>(
     }
 }
 
-/// Appends at once, so that batches keep their order. The future waits until they are committed, if asked to.
+/// Appends at once, so that batches keep their order. The future waits until they are synced as `acks` asks.
 fn append<P: Platform>(
     owner: &Rc<Shard<P>>,
     batches: Vec<Item<ValidBatch>>,
-    wait: bool,
+    acks: i16,
+    patience: Duration,
 ) -> impl Future<Output = Vec<(Slot, Outcome)>> + use<P> {
-    let now_ms = P::wall_ms();
-    let append_one = |id, batch| {
+    let (now_ms, deadline) = (P::wall_ms(), P::now() + patience);
+    let acks = match acks {
+        0 => None,
+        1 => Some(Acks::Leader),
+        _ => Some(Acks::InSync),
+    };
+    let admit = |id| {
+        let partition = owner.partition(id)?;
+        partition.check_leading()?;
         if owner.store.disk_is_low() {
             return Err(Rejection::new(ResponseError::KafkaStorageError, "the broker's disk is nearly full"));
         }
-        let partition = owner.partition(id)?;
+        if acks == Some(Acks::InSync) && partition.is_short_of_replicas() {
+            let problem = "fewer replicas are in sync than min.insync.replicas asks for";
+            return Err(Rejection::new(ResponseError::NotEnoughReplicas, problem));
+        }
+        Ok(partition)
+    };
+    let append_one = |id, batch: ValidBatch| {
+        let partition = admit(id).inspect_err(|rejection| note_refusal(owner, Some(batch.header), rejection))?;
+        let producer = batch.header.producer_id.get();
+        if producer >= 0
+            && batch.header.base_sequence.get() != 0
+            && !partition.knows_producer(producer)
+            && owner.node.turned_away.has(producer, P::now())
+        {
+            return Err(Rejection::new(ResponseError::NotLeaderOrFollower, "an earlier batch must be sent again first"));
+        }
         Ok((partition.append(batch, now_ms)?, partition))
     };
     let appended: Vec<_> =
         batches.into_iter().map(|item| (item.slot, append_one(item.id, item.value))).collect();
     async move {
-        for (batch, partition) in appended.iter().flat_map(|(_, outcome)| outcome).filter(|_| wait) {
-            partition.committed(batch.end).await;
+        let mut outcomes = Vec::with_capacity(appended.len());
+        for (slot, appended) in appended {
+            let outcome = async {
+                let (batch, partition) = appended?;
+                let synced = |acks| partition.synced(batch.end, batch.reign, acks);
+                match acks {
+                    // As in Kafka, the request's timeout is for the other replicas.
+                    Some(Acks::InSync) if partition.has_followers() => {
+                        let left = deadline.saturating_duration_since(P::now());
+                        timeout::<P, _>(left, synced(Acks::InSync)).await.ok_or(ResponseError::RequestTimedOut)??;
+                    }
+                    Some(acks) => synced(acks).await?,
+                    None => {}
+                }
+                Ok((batch, partition.watermarks().start))
+            };
+            outcomes.push((slot, outcome.await));
         }
-        let with_start = |(batch, partition): (_, Rc<Partition<P>>)| (batch, partition.watermarks().start);
-        appended.into_iter().map(|(slot, outcome)| (slot, outcome.map(with_start))).collect()
+        outcomes
     }
 }
 

@@ -34,7 +34,8 @@ pub async fn follow<P: Network>(shard: Rc<Shard<P>>, partition: Rc<Partition<P>>
                 retry_delay = RETRY_DELAY_MIN;
                 pause
             }
-            Err(CopyError::Io(_)) => return,
+            // A cut has met damage, which the next round sees to, or else the store has failed.
+            Err(CopyError::Io(_)) => RETRY_DELAY_MAX,
             Err(error) => {
                 if !matches!(error, CopyError::Refused) {
                     follower.warn(&error);

@@ -8,6 +8,8 @@ use bytes::Bytes;
 
 use super::Throttle;
 use crate::broker::shard::Shard;
+use crate::broker::view::View;
+use crate::types::PartitionId;
 use crate::partition::{Ask, Asker, Delivery};
 use crate::peer::{self, Purpose};
 use crate::platform::{Platform, Stream};
@@ -56,12 +58,8 @@ async fn route<P: Platform>(shard: &Rc<Shard<P>>, asker: Asker, ask: Ask) -> Del
 
 async fn deliver<P: Platform>(owner: Rc<Shard<P>>, asker: Asker, mut ask: Ask) -> Delivery {
     let Ok(partition) = owner.partition(ask.id) else { return Delivery::Refused };
-    let rate = owner.view().leader_throttle.filter(|_| {
-        let view = owner.view();
-        let covers = |route: &crate::broker::view::Route| route.config.leader_throttled.covers(ask.id.index, owner.node.me.node);
-        !partition.counts_as_in_sync(asker.node) && view.with_id(ask.id.topic.0).is_ok_and(covers)
-    });
-    ask.max_bytes = ask.max_bytes.min(rate.map_or(DELIVERY_MAX_BYTES, Throttle::step_bytes)).min(DELIVERY_MAX_BYTES);
+    let rate = rate(&owner.view(), ask.id).filter(|_| !partition.counts_as_in_sync(asker.node));
+ask.max_bytes = ask.max_bytes.min(rate.map_or(DELIVERY_MAX_BYTES, Throttle::step_bytes)).min(DELIVERY_MAX_BYTES);
     let may_join = |node, epoch| owner.view().is_active(node, epoch);
     let mut delivery = partition.deliver(asker, ask, may_join, || owner.replication.news.raise()).await;
     let bytes = delivery.record_bytes();
@@ -69,4 +67,10 @@ async fn deliver<P: Platform>(owner: Rc<Shard<P>>, asker: Asker, mut ask: Ask) -
         *pause = owner.node.leader_throttle.pause_after(bytes, rate, P::now());
     }
     delivery
+}
+
+/// In bytes a second, if copying from this replica is throttled.
+fn rate(view: &View, id: PartitionId) -> Option<u64> {
+    let rate = view.leader_throttle?;
+    view.with_id(id.topic.0).ok()?.config.leader_throttled.covers(id.index, view.me).then_some(rate)
 }
