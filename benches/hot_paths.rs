@@ -104,8 +104,8 @@ async fn time_commits(
         let id = PartitionId { index, ..PartitionId::default() };
         let spec = LogSpec { id, topic: "t".into(), epoch: Default::default(), config: Default::default() };
         let partition = Partition::open(&store, &spec, None).await.unwrap();
-partition.assume(Some(Assignment { leader: Some(Default::default()), ..Default::default() }));
-open.push(partition);
+        partition.assume(Some(Assignment { leader: Some(Default::default()), ..Default::default() }));
+        open.push(partition);
     }
     // The first journal file is made in the background.
     Uring::sleep(std::time::Duration::from_millis(100)).await;

@@ -62,7 +62,9 @@ pub fn start(listeners: Vec<Bound>, node: &Arc<Node<Uring>>) -> io::Result<()> {
             let name = name.clone();
             node.mailboxes[owner].post(move |shard| {
                 let shard = shard.clone();
-                adopt(socket, peer, seat, async move |stream| connection::serve(shard, stream, name, peer).await);
+                adopt(socket, peer, seat, async move |stream| {
+                    connection::serve(shard, stream, name, peer).await
+                });
             });
         })?;
     }
@@ -85,7 +87,9 @@ pub fn start_for_peers(listener: Bound, control: Rc<Control<Quorum>>, limit: usi
         }
     });
     let counts = Arc::new([AtomicUsize::new(0)]);
-    accept(listener, counts, limit, move |_, socket, peer, seat| drop(sender.unbounded_send((socket, peer, seat))))
+    accept(listener, counts, limit, move |_, socket, peer, seat| {
+        drop(sender.unbounded_send((socket, peer, seat)))
+    })
 }
 
 /// Counts a connection against its thread until it is dropped.
@@ -120,12 +124,15 @@ fn accept(
         loop {
             let problem = match listener.socket.accept() {
                 Ok((socket, peer)) if (0..counts.len()).map(count).sum::<usize>() < limit => {
-                    let owner = (0..counts.len()).min_by_key(|&thread| count(thread)).expect("there is a thread");
+                    let owner =
+                        (0..counts.len()).min_by_key(|&thread| count(thread)).expect("there is a thread");
                     counts[owner].fetch_add(1, Ordering::Relaxed);
                     hand_over(owner, socket, peer, Seat(counts.clone(), owner));
                     continue;
                 }
-                Ok(_) => format!("refusing connections beyond {limit}: raise max.connections and `ulimit -n`"),
+                Ok(_) => {
+                    format!("refusing connections beyond {limit}: raise max.connections and `ulimit -n`")
+                }
                 Err(error) => {
                     thread::sleep(RETRY_DELAY);
                     format!("cannot accept a connection on {address}: {error}")

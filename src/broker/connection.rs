@@ -43,8 +43,8 @@ enum End {
     #[error(transparent)]
     Request(#[from] BadRequest),
     #[error(transparent)]
-Peer(FrameError),
-#[error("it sends a request too slowly")]
+    Peer(FrameError),
+    #[error("it sends a request too slowly")]
     SlowSender,
     #[error("it does not read its responses")]
     SlowReader,
@@ -120,7 +120,9 @@ impl<P: Platform, S: Stream> Connection<P, S> {
         let mut frames = FrameReader::default();
         self.next_size(&mut frames).await?;
         if peer::is_hello(frames.peek()) {
-            return replication::serve_peer(&self.shard, &self.stream, frames, &self.client.listener).await.map_err(End::Peer);
+            return replication::serve_peer(&self.shard, &self.stream, frames, &self.client.listener)
+                .await
+                .map_err(End::Peer);
         }
         // Until it has registered, what this broker knows of the cluster may be of any age.
         let registered = self.shard.view_changed.until(|| self.shard.view().broker_epoch.is_some());

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use futures_util::future::{join_all, select_all};
 
-use super::metadata_floor;
 use super::mailbox::Mailbox;
+use super::metadata_floor;
 use super::node::Node;
 use super::view::{Changes, ShardId, View};
 use crate::cluster::Image;
@@ -38,23 +38,33 @@ impl<P: Network> Fleet<P> {
         mut recovered: BTreeMap<PartitionId, RecoveredLog>,
     ) -> io::Result<()> {
         let ids = self.deal(removed.into_iter().map(|place| (place.shard, place.id)));
-        let removals = ids.filter(|(_, ids)| !ids.is_empty()).map(|(shard, ids)| shard.ask(|shard| shard.clone().remove(ids)));
+        let removals = ids
+            .filter(|(_, ids)| !ids.is_empty())
+            .map(|(shard, ids)| shard.ask(|shard| shard.clone().remove(ids)));
         join_all(removals).await.into_iter().collect::<io::Result<()>>()?;
 
         let logs = self.deal(opened.into_iter().map(|(shard, spec)| {
             let recovered = recovered.remove(&spec.id);
             (shard, (spec, recovered))
         }));
-        join_all(logs.filter(|(_, logs)| !logs.is_empty()).map(|(shard, logs)| shard.ask(|shard| shard.clone().open(logs)))).await;
+        join_all(
+            logs.filter(|(_, logs)| !logs.is_empty())
+                .map(|(shard, logs)| shard.ask(|shard| shard.clone().open(logs))),
+        )
+        .await;
 
-        let configs = self.deal(reconfigured.into_iter().map(|(place, config)| (place.shard, (place.id, config))));
+        let configs =
+            self.deal(reconfigured.into_iter().map(|(place, config)| (place.shard, (place.id, config))));
         let roles = self.deal(assigned.into_iter().map(|(place, role)| (place.shard, (place.id, role))));
         let updates = configs.zip(roles).map(|((shard, configs), (_, roles))| {
             let view = view.clone();
             shard.ask(|shard| {
                 shard.set_view(view);
                 for (id, config) in configs {
-                    shard.partition(id).into_iter().for_each(|partition| partition.set_config(config.clone()));
+                    shard
+                        .partition(id)
+                        .into_iter()
+                        .for_each(|partition| partition.set_config(config.clone()));
                 }
                 roles.into_iter().for_each(|(id, role)| shard.assign(id, Some(role)));
                 async {}
@@ -87,7 +97,11 @@ impl<P: Network> Fleet<P> {
 
     /// How long the slowest disk write under way has taken. It completes once every shard has answered.
     pub async fn longest_stall(&self) -> Duration {
-        let stalls = self.0.mailboxes.iter().map(|shard| shard.ask(|shard| std::future::ready(shard.store.stalled_for())));
+        let stalls = self
+            .0
+            .mailboxes
+            .iter()
+            .map(|shard| shard.ask(|shard| std::future::ready(shard.store.stalled_for())));
         join_all(stalls).await.into_iter().max().unwrap_or_default()
     }
 
@@ -98,6 +112,6 @@ impl<P: Network> Fleet<P> {
 
     pub async fn close(&self) -> io::Result<()> {
         let closing = self.0.mailboxes.iter().map(|shard| shard.ask(|shard| shard.clone().close()));
-join_all(closing).await.into_iter().collect()
+        join_all(closing).await.into_iter().collect()
     }
 }

@@ -147,7 +147,9 @@ impl<P: Network, L: MetadataLog> Broker<'_, P, L> {
         stop: impl Future<Output = ()>,
     ) -> anyhow::Result<()> {
         let mut stop = pin!(stop);
-        if let Some(epoch) = or(stop.as_mut().map(|()| Ok(None)), self.register(clean_from).map(|it| it.map(Some))).await? {
+        if let Some(epoch) =
+            or(stop.as_mut().map(|()| Ok(None)), self.register(clean_from).map(|it| it.map(Some))).await?
+        {
             let has_left = Cell::new(false);
             let leaving = async {
                 stop.await;
@@ -156,7 +158,8 @@ impl<P: Network, L: MetadataLog> Broker<'_, P, L> {
                 self.control.log.changed().raise();
                 Ok(())
             };
-            let serving = try_zip(self.keep_following(view, &has_left, runner), leaving).map(|it| it.map(drop));
+            let serving =
+                try_zip(self.keep_following(view, &has_left, runner), leaving).map(|it| it.map(drop));
             let beating = self.control.keep_beating::<P>(epoch).map(|()| Err(self.superseded()));
             or(serving, or(beating, async { match self.keep_watching().await {} })).await?;
             clean_from = Some(self.registration.incarnation);
@@ -186,8 +189,12 @@ impl<P: Network, L: MetadataLog> Broker<'_, P, L> {
                     timeout::<P, _>(LEAVE_LIMIT, shown).await;
                 }
                 // Our own last life counts as alive until its session has run out.
-                Some(false) if P::now() - *taken_since.get_or_insert_with(P::now) > 2 * session + CUT_OFF_MARGIN => {
-                    bail!("node.id={node} belongs to a broker that is running: stop that one, or choose another id");
+                Some(false)
+                    if P::now() - *taken_since.get_or_insert_with(P::now) > 2 * session + CUT_OFF_MARGIN =>
+                {
+                    bail!(
+                        "node.id={node} belongs to a broker that is running: stop that one, or choose another id"
+                    );
                 }
                 Some(false) => P::sleep(RETRY_DELAY).await,
                 None => {
@@ -205,11 +212,18 @@ impl<P: Network, L: MetadataLog> Broker<'_, P, L> {
 
     fn superseded(&self) -> anyhow::Error {
         let node = self.registration.id;
-        anyhow!("the cluster has replaced or removed this broker, node {node}: is another process using its node.id?")
+        anyhow!(
+            "the cluster has replaced or removed this broker, node {node}: is another process using its node.id?"
+        )
     }
 
     /// It is never dropped in the middle of a change, which may be opening or deleting files.
-    async fn keep_following(&self, mut view: View, has_left: &Cell<bool>, runner: &impl Runner<P>) -> anyhow::Result<()> {
+    async fn keep_following(
+        &self,
+        mut view: View,
+        has_left: &Cell<bool>,
+        runner: &impl Runner<P>,
+    ) -> anyhow::Result<()> {
         let log = &self.control.log;
         while !has_left.get() {
             let (image, is_first) = (log.image(), view.broker_epoch.is_none());
@@ -222,7 +236,8 @@ impl<P: Network, L: MetadataLog> Broker<'_, P, L> {
             if is_first {
                 runner.ready();
             }
-            let is_stale = || (log.image().version, log.roster().leader) != (view.image.version, view.controller);
+            let is_stale =
+                || (log.image().version, log.roster().leader) != (view.image.version, view.controller);
             log.changed().until(|| has_left.get() || is_stale()).await;
         }
         Ok(())
@@ -285,7 +300,9 @@ impl<P: Network, L: MetadataLog> Broker<'_, P, L> {
                 let stall = timeout::<P, _>(STALL_LIMIT, self.fleet.longest_stall()).await;
                 let healthy = stall.is_some_and(|stall| stall < STALL_LIMIT);
                 if control.healthy.replace(healthy) && !healthy {
-                    tracing::warn!("a shard or its disk has stood still for {STALL_LIMIT:?}; others will take over");
+                    tracing::warn!(
+                        "a shard or its disk has stood still for {STALL_LIMIT:?}; others will take over"
+                    );
                 }
             }
         };

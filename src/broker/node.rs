@@ -21,8 +21,8 @@ pub struct Node<P: Platform> {
     pub controller: ControllerHandle,
     pub mailboxes: Vec<Mailbox<P>>,
     /// What is left of the block that this broker was given. What it has not used when it stops is never used.
-producer_ids: Mutex<Range<i64>>,
-pub turned_away: TurnedAway,
+    producer_ids: Mutex<Range<i64>>,
+    pub turned_away: TurnedAway,
     pub leader_throttle: Throttle,
     pub follower_throttle: Throttle,
     /// Set by any frame from a follower, and cleared by the control thread when it looks.
@@ -46,7 +46,7 @@ impl<P: Platform> Node<P> {
             controller,
             mailboxes,
             producer_ids: Mutex::default(),
-turned_away: TurnedAway::default(),
+            turned_away: TurnedAway::default(),
             leader_throttle: Throttle::default(),
             follower_throttle: Throttle::default(),
             heard_follower: AtomicBool::new(false),

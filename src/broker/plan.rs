@@ -40,8 +40,8 @@ pub struct Plan {
     pub connections: usize,
     pub request_bytes: usize,
     pub slow_response_bytes: usize,
-/// For what followers have received and not yet synced.
-pub replication_bytes: usize,
+    /// For what followers have received and not yet synced.
+    pub replication_bytes: usize,
     /// For the keys of the log being compacted. It is beside the budgets, and at most a quarter of them.
     pub compaction_bytes: usize,
     pub storage: Limits,
@@ -85,7 +85,7 @@ impl Plan {
             connections: config.max_connections.unwrap_or(host.descriptors / 2).min(room),
             request_bytes: 3 * sixteenth,
             slow_response_bytes: 2 * sixteenth,
-replication_bytes: sixteenth,
+            replication_bytes: sixteenth,
             compaction_bytes: (config.cleaner_keys_bytes / shards).min(4 * sixteenth),
             storage: Limits {
                 journal_file_bytes: JOURNAL_FILE_BYTES,

@@ -33,7 +33,10 @@ impl<P: Network> Shard<P> {
         if let Some(leader) = after.source()
             && before.is_none_or(|before| before.leader_epoch != after.leader_epoch)
         {
-            P::spawn(Priority::Foreground, replication::follow(self.clone(), partition.clone(), leader, after.leader_epoch));
+            P::spawn(
+                Priority::Foreground,
+                replication::follow(self.clone(), partition.clone(), leader, after.leader_epoch),
+            );
         }
         if self.view().named(OFFSETS_TOPIC).is_ok_and(|route| route.topic.id == id.topic) {
             match (before.is_some_and(Assignment::leads), after.leads()) {

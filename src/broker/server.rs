@@ -38,8 +38,10 @@ async fn run(config: Arc<BrokerConfig>, plan: Plan, stop: impl Future<Output = (
 
     let identity = Identity::establish::<Uring>(dir, config.node_id.map(NodeId)).await?;
     let (node, directory) = (identity.node_id, identity.directory);
-    let me = Arc::new(Me { node, cluster_id: identity.cluster_id.clone().map(Into::into).unwrap_or_default() });
-    let inter_broker = listeners.iter().find(|listener| *listener.name == config.cluster.inter_broker_listener);
+    let me =
+        Arc::new(Me { node, cluster_id: identity.cluster_id.clone().map(Into::into).unwrap_or_default() });
+    let inter_broker =
+        listeners.iter().find(|listener| *listener.name == config.cluster.inter_broker_listener);
     let address = for_peers.as_ref().or(inter_broker.filter(|_| config.cluster.has_peers()));
     let address = address.map(|listener| listener.advertised.clone());
     let quorum = Quorum::open(config.clone(), identity, me.clone(), address).await?;
@@ -49,7 +51,11 @@ async fn run(config: Arc<BrokerConfig>, plan: Plan, stop: impl Future<Output = (
     let addresses: Vec<_> = listeners.iter().map(|listener| listener.address.to_string()).collect();
     let ready = match &for_peers {
         Some(listener) if !config.cluster.is_broker => {
-            format!("node {node} ready on {}, as a controller only, data in {}", listener.address, dir.display())
+            format!(
+                "node {node} ready on {}, as a controller only, data in {}",
+                listener.address,
+                dir.display()
+            )
         }
         _ => format!(
             "node {node} ready on {}, {shards} shard{}, data in {}, direct I/O {direct_io}",
@@ -61,7 +67,8 @@ async fn run(config: Arc<BrokerConfig>, plan: Plan, stop: impl Future<Output = (
     if let Some(listener) = for_peers {
         accept::start_for_peers(listener, control.clone(), plan.connections / 2)?;
     }
-    let advertised = listeners.iter().map(|listener| (listener.name.to_string(), listener.advertised.clone())).collect();
+    let advertised =
+        listeners.iter().map(|listener| (listener.name.to_string(), listener.advertised.clone())).collect();
     let threads = Threads { cpus: plan.cpus.clone(), listeners: Cell::new(listeners), ready };
     life::run(control, directory, plan, advertised, &threads, stop).await
 }
@@ -101,4 +108,3 @@ async fn check_file_system(config: &BrokerConfig) -> anyhow::Result<&'static str
     tracing::warn!("{} is in memory (tmpfs), so nothing in it survives a reboot; {fix}", dir.display());
     Ok("off")
 }
-

@@ -31,7 +31,7 @@ pub struct Shard<P: Platform> {
     pub inflater: Inflater,
     pub fetch_sessions: RefCell<FetchSessions>,
     pub groups: Coordinators<P>,
- pub replication: Replication,
+    pub replication: Replication,
     /// Requests are charged by their size, so stalled large ones cannot block small ones. Small fetches
     /// have a budget of their own, because they hold it while they wait.
     requests: [Budget; 4],
@@ -39,7 +39,7 @@ pub struct Shard<P: Platform> {
     pub slow_responses: Budget,
     view: RefCell<Rc<View>>,
     pub view_changed: Signal,
- pub(super) partitions: RefCell<BTreeMap<PartitionId, Rc<Partition<P>>>>,
+    pub(super) partitions: RefCell<BTreeMap<PartitionId, Rc<Partition<P>>>>,
     pub connections: Cell<usize>,
     pub stopping: Cell<bool>,
     /// Raised when the shard starts to stop, and from then on when a connection ends.
@@ -58,10 +58,10 @@ impl<P: Platform> Shard<P> {
             )),
             groups: Coordinators::new(node.config.groups.clone(), plan.cpus.len()),
             replication: Replication::new(plan.replication_bytes),
-requests: [1, 2, 3, 2].map(|eighths| Budget::new(plan.request_bytes / 8 * eighths)),
+            requests: [1, 2, 3, 2].map(|eighths| Budget::new(plan.request_bytes / 8 * eighths)),
             slow_responses: Budget::new(plan.slow_response_bytes),
             view: RefCell::default(),
-view_changed: Signal::default(),
+            view_changed: Signal::default(),
             partitions: RefCell::default(),
             connections: Cell::new(0),
             stopping: Cell::new(false),
@@ -71,7 +71,7 @@ view_changed: Signal::default(),
         P::spawn(Priority::Housekeeping, shard.clone().keep_expiring());
         P::spawn(Priority::Housekeeping, shard.clone().keep_compacting());
         P::spawn(Priority::Foreground, replication::keep_reporting(shard.clone()));
-Ok(shard)
+        Ok(shard)
     }
 
     /// As `Mailbox::ask`, without the hop if `owner` is this shard. Either way `work` keeps its place in line.
@@ -95,8 +95,8 @@ Ok(shard)
     pub fn set_view(&self, view: View) {
         self.groups.observe(&view.image);
         self.view.replace(Rc::new(view));
-self.view_changed.raise();
-self.replication.news.raise();
+        self.view_changed.raise();
+        self.replication.news.raise();
     }
 
     pub fn partition(&self, id: PartitionId) -> Result<Rc<Partition<P>>, ResponseError> {

@@ -34,7 +34,8 @@ pub struct Place {
 impl Route {
     pub fn place(&self, index: i32) -> Result<Place, ResponseError> {
         let shard = usize::try_from(index).ok().and_then(|index| self.shards.get(index));
-        let shard = shard.ok_or(ResponseError::UnknownTopicOrPartition)?.ok_or(ResponseError::NotLeaderOrFollower)?;
+        let shard =
+            shard.ok_or(ResponseError::UnknownTopicOrPartition)?.ok_or(ResponseError::NotLeaderOrFollower)?;
         Ok(Place { id: PartitionId { topic: self.topic.id, index }, shard })
     }
 
@@ -67,7 +68,7 @@ pub struct Changes {
     pub opened: Vec<(ShardId, LogSpec)>,
     pub reconfigured: Vec<(Place, Arc<TopicConfig>)>,
     pub assigned: Vec<(Place, Assignment)>,
-pub removed: Vec<Place>,
+    pub removed: Vec<Place>,
 }
 
 impl View {
@@ -109,16 +110,19 @@ impl View {
         let epoch = image.epoch_of(self.me, self.incarnation);
         let has_registered = std::mem::replace(&mut self.broker_epoch, epoch) != epoch;
         let (old, settings) = (before.settings(config, self.me), image.settings(config, self.me));
-        (self.leader_throttle, self.follower_throttle) = (settings.leader_throttle(), settings.follower_throttle());
+        (self.leader_throttle, self.follower_throttle) =
+            (settings.leader_throttle(), settings.follower_throttle());
         if has_registered || (old.broker, old.cluster) != (settings.broker, settings.cluster) {
             touched = image.topics.values().collect();
         }
         for topic in touched {
-            let (old, config) = (self.by_id.get(&topic.id).cloned(), Arc::new(settings.topic_config(&topic.configs)));
+            let (old, config) =
+                (self.by_id.get(&topic.id).cloned(), Arc::new(settings.topic_config(&topic.configs)));
             let route = self.route(topic, config, old.as_deref(), &mut changes);
             for place in route.places() {
                 let index = place.id.index as usize;
-                let (state, old) = (&topic.partitions[index], old.as_ref().filter(|old| old.place(place.id.index).is_ok()));
+                let (state, old) =
+                    (&topic.partitions[index], old.as_ref().filter(|old| old.place(place.id.index).is_ok()));
                 if old.is_some_and(|old| old.config != route.config) {
                     changes.reconfigured.push((place, route.config.clone()));
                 }
@@ -171,7 +175,9 @@ impl View {
             own[shard] += 1;
             self.loads[shard] += 1;
             let (id, config) = (PartitionId { topic: topic.id, index }, config.clone());
-            changes.opened.push((shard, LogSpec { id, topic: topic.name.clone(), epoch: state.leader_epoch, config }));
+            changes
+                .opened
+                .push((shard, LogSpec { id, topic: topic.name.clone(), epoch: state.leader_epoch, config }));
         }
         Arc::new(Route { topic: topic.clone(), config, shards })
     }
@@ -204,8 +210,11 @@ mod tests {
         let mut image = Image::default();
         for (number, replicas) in topics {
             let (id, name) = (TopicId(Uuid::from_u128(number)), number.to_string().into());
-            let states = replicas.into_iter().map(|replicas| PartitionState { replicas, ..Default::default() });
-            image.topics.insert(id, Arc::new(Topic { id, name, configs: [].into(), partitions: states.collect() }));
+            let states =
+                replicas.into_iter().map(|replicas| PartitionState { replicas, ..Default::default() });
+            image
+                .topics
+                .insert(id, Arc::new(Topic { id, name, configs: [].into(), partitions: states.collect() }));
         }
         let changes = view.advance(image, &BrokerConfig::default());
         changes.opened.iter().map(|(shard, _)| *shard).collect()

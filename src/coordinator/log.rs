@@ -54,14 +54,20 @@ pub fn append<P: Platform>(
 
 /// Reads to the log's end, which it returns: what the last leader committed may be above our high watermark.
 /// Nothing else appends to the partition, so its end stands still meanwhile.
-pub async fn load<P: Platform>(partition: &Partition<P>, reign: Reign) -> Result<(Groups, Offset), LoadError> {
+pub async fn load<P: Platform>(
+    partition: &Partition<P>,
+    reign: Reign,
+) -> Result<(Groups, Offset), LoadError> {
     let mut groups = Groups::default();
     // A damaged log may look empty, and consumers that were told so would start over.
     let range = partition.durable_range().await;
-    let (mut next, end) = range.map_err(|error| LoadError::Unreadable(partition.watermarks().start, error))?;
+    let (mut next, end) =
+        range.map_err(|error| LoadError::Unreadable(partition.watermarks().start, error))?;
     while next < end {
         partition.check_reign(reign).map_err(|error| LoadError::Unreadable(next, error))?;
-        let read = partition.read_within(next, ReadLimits { below: end, max_bytes: READ_BYTES, at_least_one: true }).await;
+        let read = partition
+            .read_within(next, ReadLimits { below: end, max_bytes: READ_BYTES, at_least_one: true })
+            .await;
         let fetched = read.map_err(|error| LoadError::Unreadable(next, error))?;
         if fetched.slices.is_empty() {
             P::sleep(MEMORY_RETRY_DELAY).await;

@@ -50,7 +50,6 @@ impl<P: Platform> Coordinators<P> {
             used: Cell::default(),
             warning: Seldom::every(WARNING_INTERVAL),
             image: RefCell::default(),
-            
         };
         Self { shared: Rc::new(shared), by_index: RefCell::default() }
     }
@@ -59,8 +58,8 @@ impl<P: Platform> Coordinators<P> {
     pub fn open(&self, index: i32, partition: Rc<Partition<P>>) {
         let coordinator = Rc::new(Coordinator {
             index,
-reign: partition.reign(),
-partition,
+            reign: partition.reign(),
+            partition,
             shared: self.shared.clone(),
             groups: RefCell::new(Err(CoordinatorLoadInProgress)),
             written: Cell::default(),
@@ -101,8 +100,8 @@ partition,
 pub struct Coordinator<P: Platform> {
     index: i32,
     partition: Rc<Partition<P>>,
-reign: Reign,
-shared: Rc<Shared>,
+    reign: Reign,
+    shared: Rc<Shared>,
     /// Or what requests are told while there are none to be had.
     groups: RefCell<Result<Groups, ResponseError>>,
     /// The end of what has been appended.
@@ -204,7 +203,9 @@ impl<P: Platform> Coordinator<P> {
     async fn load(self: Rc<Self>) {
         let loaded = loop {
             let progress = self.partition.progress();
-            progress.until(|| self.partition.check_leading() != Err(NotLeaderOrFollower) || !self.is_loading()).await;
+            progress
+                .until(|| self.partition.check_leading() != Err(NotLeaderOrFollower) || !self.is_loading())
+                .await;
             let loaded = log::load(&self.partition, self.reign).await;
             match loaded {
                 _ if !self.is_loading() => return,

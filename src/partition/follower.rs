@@ -141,7 +141,10 @@ impl<P: Platform> Partition<P> {
     /// Whether a damaged log may be emptied. A later epoch has voided whatever the leader still believed of it.
     fn may_start_over(&self) -> bool {
         let (assignment, damaged_in) = (self.assignment.borrow(), self.damaged_in.get());
-        assignment.as_ref().zip(damaged_in).is_some_and(|(it, found)| it.leader_epoch > found && !it.relied_on)
+        assignment
+            .as_ref()
+            .zip(damaged_in)
+            .is_some_and(|(it, found)| it.leader_epoch > found && !it.relied_on)
     }
 
     /// Empties a damaged log once nobody counts on it, unless the epoch ends first. Returns where the old files

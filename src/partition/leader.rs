@@ -46,7 +46,9 @@ impl<P: Platform> Partition<P> {
         let is_ready = || self.leader_epoch() >= ask.leader_epoch && !self.repairing.get();
         self.progress().until(|| is_ready() || self.log.is_retired()).await;
         let serves = || {
-            self.leader_epoch() == ask.leader_epoch && self.leadership.borrow().is_some() && !self.log.is_damaged()
+            self.leader_epoch() == ask.leader_epoch
+                && self.leadership.borrow().is_some()
+                && !self.log.is_damaged()
         };
         if !serves() {
             return Delivery::Refused;
@@ -73,9 +75,8 @@ impl<P: Platform> Partition<P> {
             self.progress().raise();
         }
 
-        let is_urgent = || {
-            !serves() || self.log.durable() > ask.next || self.log.start().min(ask.next) > ask.start
-        };
+        let is_urgent =
+            || !serves() || self.log.durable() > ask.next || self.log.start().min(ask.next) > ask.start;
         self.progress().until(|| is_urgent() || self.high_watermark() > ask.high).await;
         timeout::<P, _>(WATERMARK_DELAY, self.progress().until(is_urgent)).await;
         if !serves() {

@@ -121,7 +121,8 @@ impl Leadership {
     /// Notes an ask. Returns `false` if it is not from a replica, or is from an earlier life of one.
     pub fn heard(&mut self, node: NodeId, standing: Standing) -> bool {
         let follower = self.followers.iter_mut().find(|follower| follower.node == node);
-        let is_current = |it: &&mut Follower| it.standing.is_none_or(|old| old.broker_epoch <= standing.broker_epoch);
+        let is_current =
+            |it: &&mut Follower| it.standing.is_none_or(|old| old.broker_epoch <= standing.broker_epoch);
         let Some(follower) = follower.filter(is_current) else { return false };
         follower.standing = Some(standing);
         follower.keeps_up = follower.shown.is_some_and(|shown| standing.synced >= shown);

@@ -114,9 +114,10 @@ impl Delivery {
                 pause: Duration::from_millis(bytes.try_get_u32().ok()?.into()),
                 slices: vec![bytes],
             },
-            DIVERGED => {
-                Self::Diverged { epoch: LeaderEpoch(bytes.try_get_i32().ok()?), end: take_offset(&mut bytes)? }
-            }
+            DIVERGED => Self::Diverged {
+                epoch: LeaderEpoch(bytes.try_get_i32().ok()?),
+                end: take_offset(&mut bytes)?,
+            },
             START_OVER => Self::StartOver { start: take_offset(&mut bytes)? },
             REFUSED => Self::Refused,
             _ => return None,

@@ -100,7 +100,10 @@ impl<P: Platform> Partition<P> {
         self.high_watermark();
         let epoch = assignment.as_ref().filter(|new| new.leads()).map(|new| new.leader_epoch);
         let before = self.assignment.replace(assignment);
-        if epoch != before.as_ref().map(|old| old.leader_epoch) && self.leadership.take().is_some() && epoch.is_none() {
+        if epoch != before.as_ref().map(|old| old.leader_epoch)
+            && self.leadership.take().is_some()
+            && epoch.is_none()
+        {
             self.reign.update(|Reign(number)| Reign(number + 1));
         }
         self.take_up_role();
@@ -108,7 +111,9 @@ impl<P: Platform> Partition<P> {
     }
 
     pub(super) fn take_up_role(&self) {
-        if let Some(assignment) = self.assignment.borrow().as_ref().filter(|it| it.leads() && !self.repairing.get()) {
+        if let Some(assignment) =
+            self.assignment.borrow().as_ref().filter(|it| it.leads() && !self.repairing.get())
+        {
             match &mut *self.leadership.borrow_mut() {
                 Some(leadership) => leadership.update(assignment),
                 vacant => {
@@ -264,7 +269,13 @@ impl<P: Platform> Partition<P> {
 
     /// Waits until no replica that may lead still has records below `start`.
     pub async fn deleted_everywhere(&self, start: Offset) -> Result<(), ResponseError> {
-        while !self.leadership.borrow().as_ref().ok_or(ResponseError::NotLeaderOrFollower)?.all_start_from(start) {
+        while !self
+            .leadership
+            .borrow()
+            .as_ref()
+            .ok_or(ResponseError::NotLeaderOrFollower)?
+            .all_start_from(start)
+        {
             self.progress().next().await;
         }
         Ok(())

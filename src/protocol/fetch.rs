@@ -157,7 +157,9 @@ impl Head {
 
 #[cfg(test)]
 mod tests {
-    use kafka_protocol::messages::fetch_response::{AbortedTransaction, FetchableTopicResponse, NodeEndpoint};
+    use kafka_protocol::messages::fetch_response::{
+        AbortedTransaction, FetchableTopicResponse, NodeEndpoint,
+    };
 
     use super::*;
     use crate::protocol::{encode_response, text};

@@ -64,7 +64,7 @@ async fn create_offsets_topic<P: Platform>(call: &Call<P>) -> Result<(), String>
     if shard.view().named(OFFSETS_TOPIC).is_ok() {
         return Ok(());
     }
-    
+
     let segment_bytes = config.topic_segment_bytes.to_string();
     let configs =
         [("cleanup.policy", "compact"), ("compression.type", "producer"), ("segment.bytes", &segment_bytes)];
@@ -75,7 +75,8 @@ async fn create_offsets_topic<P: Platform>(call: &Call<P>) -> Result<(), String>
         assignments: Vec::new(),
         configs: configs.map(|(key, value)| (key.into(), Some(value.into()))).into(),
     };
-    let created = shard.node.controller.decide(CreateTopics { wanted: vec![topic], validate_only: false }).await;
+    let created =
+        shard.node.controller.decide(CreateTopics { wanted: vec![topic], validate_only: false }).await;
     match created.ok_or("No controller answers.")?.remove(0) {
         // Another client may have asked at the same time.
         Err(refusal) if shard.view().named(OFFSETS_TOPIC).is_err() => {
@@ -95,9 +96,7 @@ pub async fn init_producer_id<P: Platform>(
         }
         Some(name) if name.is_empty() => Err(ResponseError::InvalidRequest),
         Some(_) => Err(ResponseError::NotCoordinator),
-        None => {
-            call.shard.node.producer_id().await.ok_or(ResponseError::CoordinatorLoadInProgress)
-        }
+        None => call.shard.node.producer_id().await.ok_or(ResponseError::CoordinatorLoadInProgress),
     };
     match id {
         Ok(id) => InitProducerIdResponse::default().with_producer_id(id.into()),

@@ -6,11 +6,13 @@ use std::time::Duration;
 use futures_lite::future::or;
 use futures_util::future::{join_all, select_all};
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::fetch_response::{EpochEndOffset, FetchableTopicResponse, NodeEndpoint, PartitionData};
+use kafka_protocol::messages::fetch_response::{
+    EpochEndOffset, FetchableTopicResponse, NodeEndpoint, PartitionData,
+};
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 
-use super::scatter::{Item, Scatter, Slot};
 use super::redirects::Redirects;
+use super::scatter::{Item, Scatter, Slot};
 use super::{Call, ELEMENT_OVERHEAD_BYTES, Reply, wait_limit};
 use crate::broker::shard::Shard;
 use crate::broker::view::ShardId;
@@ -19,7 +21,6 @@ use crate::platform::{Budget, Platform, timeout};
 use crate::protocol::{Gathered, encode_fetch_response};
 use crate::storage::Fetched;
 use crate::types::{LeaderEpoch, Offset, PartitionId};
-
 
 /// How much longer a fetch waits once others need its memory. Any less, and its client would spin.
 const CROWDED_WAIT: Duration = Duration::from_millis(100);
@@ -63,7 +64,7 @@ pub async fn fetch<P: Platform>(call: Call<P>, mut request: FetchRequest, frame_
     let mut records = Vec::new();
     let mut left_bytes = max_bytes(&call, &request);
     let mut first = true;
-let (view, mut redirects) = (call.shard.view(), Redirects::default());
+    let (view, mut redirects) = (call.shard.view(), Redirects::default());
     for (topic, reads) in request.topics.iter().zip(reads) {
         let mut answer =
             FetchableTopicResponse::default().with_topic(topic.topic.clone()).with_topic_id(topic.topic_id);
@@ -73,11 +74,19 @@ let (view, mut redirects) = (call.shard.view(), Redirects::default());
             let mut slices = Vec::new();
             match read {
                 Err(error) => {
- data.error_code = error.code();
- if call.version >= 16 && let Some((leader, epoch)) = redirects.add(&view, &call.client.listener, view.with_id(topic.topic_id), asked.partition, error) {
-   (data.current_leader.leader_id, data.current_leader.leader_epoch) = (leader, epoch);
- }
-}
+                    data.error_code = error.code();
+                    if call.version >= 16
+                        && let Some((leader, epoch)) = redirects.add(
+                            &view,
+                            &call.client.listener,
+                            view.with_id(topic.topic_id),
+                            asked.partition,
+                            error,
+                        )
+                    {
+                        (data.current_leader.leader_id, data.current_leader.leader_epoch) = (leader, epoch);
+                    }
+                }
                 Ok(Found { marks, fetched, diverging }) => {
                     if let Some((epoch, end)) = diverging {
                         data.diverging_epoch =
@@ -111,7 +120,11 @@ let (view, mut redirects) = (call.shard.view(), Redirects::default());
         }
     }
     response.node_endpoints.extend(redirects.brokers().map(|broker| {
-        NodeEndpoint::default().with_node_id(broker.node_id).with_host(broker.host).with_port(broker.port).with_rack(broker.rack)
+        NodeEndpoint::default()
+            .with_node_id(broker.node_id)
+            .with_host(broker.host)
+            .with_port(broker.port)
+            .with_rack(broker.rack)
     }));
     let mut frame = Gathered::default();
     encode_fetch_response(call.correlation_id, call.version, &response, records, &mut frame);

@@ -31,8 +31,9 @@ pub async fn metadata<P: Platform>(call: &Call<P>, request: MetadataRequest) -> 
     let asked = request.topics.filter(|topics| call.version > 0 || !topics.is_empty());
     let mut topics = match asked {
         None => {
- let view = call.shard.view();
- view.routes().map(|route| describe(&view, &route.topic)).collect() }
+            let view = call.shard.view();
+            view.routes().map(|route| describe(&view, &route.topic)).collect()
+        }
         Some(asked)
             if call.version < 12
                 && asked.iter().any(|topic| topic.name.is_none() || !topic.topic_id.is_nil()) =>
@@ -84,8 +85,10 @@ pub async fn describe_cluster<P: Platform>(
     let view = call.shard.view();
     let brokers = view.image.brokers.values().filter_map(|broker| {
         let is_fenced = broker.standing != Standing::Active;
-        let broker = reachable(broker, &call.client.listener).filter(|_| !is_fenced || request.include_fenced_brokers)?;
-        let described = DescribeClusterBroker::default().with_broker_id(broker.node_id).with_is_fenced(is_fenced);
+        let broker = reachable(broker, &call.client.listener)
+            .filter(|_| !is_fenced || request.include_fenced_brokers)?;
+        let described =
+            DescribeClusterBroker::default().with_broker_id(broker.node_id).with_is_fenced(is_fenced);
         Some(described.with_host(broker.host).with_port(broker.port).with_rack(broker.rack))
     });
     response
@@ -96,7 +99,8 @@ pub async fn describe_cluster<P: Platform>(
 
 /// Where clients should send administration. Any broker passes it on, so it need not be the real one.
 fn controller(view: &View) -> BrokerId {
-    let mut candidates = view.controller.into_iter().chain([view.me]).chain(view.image.brokers.keys().copied());
+    let mut candidates =
+        view.controller.into_iter().chain([view.me]).chain(view.image.brokers.keys().copied());
     BrokerId(candidates.find(|node| view.image.is_active(*node)).map_or(-1, |node| node.0))
 }
 
@@ -176,7 +180,14 @@ fn describe(view: &View, topic: &Topic) -> MetadataResponseTopic {
             .with_leader_epoch(state.leader_epoch.0)
             .with_replica_nodes(ids(&state.replicas))
             .with_isr_nodes(ids(&state.isr))
-            .with_offline_replicas(state.replicas.iter().filter(|node| !view.image.is_active(**node)).map(|node| BrokerId(node.0)).collect())
+            .with_offline_replicas(
+                state
+                    .replicas
+                    .iter()
+                    .filter(|node| !view.image.is_active(**node))
+                    .map(|node| BrokerId(node.0))
+                    .collect(),
+            )
     });
     MetadataResponseTopic::default()
         .with_name(Some(text(&topic.name).into()))

@@ -12,8 +12,8 @@ use kafka_protocol::messages::produce_response::{
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 use smallvec::SmallVec;
 
-use super::scatter::{Item, Scatter, Slot};
 use super::redirects::Redirects;
+use super::scatter::{Item, Scatter, Slot};
 use super::{Call, Reply, wait_limit};
 use crate::broker::shard::Shard;
 use crate::broker::view::{Place, Route, View};
@@ -53,12 +53,15 @@ pub async fn start<P: Platform>(call: Call<P>, request: ProduceRequest) -> impl 
     let mut topics = Vec::with_capacity(request.topic_data.len());
     for topic in request.topic_data.into_iter().filter(|topic| !topic.partition_data.is_empty()) {
         let answer = TopicProduceResponse::default().with_name(topic.name).with_topic_id(topic.topic_id);
-let route = route(&view, call.version, &answer);
+        let route = route(&view, call.version, &answer);
         let mut partitions = Vec::with_capacity(topic.partition_data.len());
         for data in topic.partition_data {
             let mut answer = PartitionProduceResponse::default().with_index(data.index).with_base_offset(-1);
             let header = data.records.as_deref().and_then(BatchHeader::at).copied();
-            match accept(&call, &terms, route, data).await.inspect_err(|it| note_refusal(&call.shard, header, it)) {
+            match accept(&call, &terms, route, data)
+                .await
+                .inspect_err(|it| note_refusal(&call.shard, header, it))
+            {
                 Ok((place, batch)) => scatter.add(place, (topics.len(), partitions.len()), batch),
                 Err(rejection) => fill(&mut answer, Err(rejection)),
             }
@@ -69,8 +72,8 @@ let route = route(&view, call.version, &answer);
     }
 
     let (owners, patience) = (scatter.into_shards(), wait_limit(request.timeout_ms));
-    let appends =
-        owners.map(|(owner, batches)| call.shard.on(owner, move |owner| append(owner, batches, acks, patience)));
+    let appends = owners
+        .map(|(owner, batches)| call.shard.on(owner, move |owner| append(owner, batches, acks, patience)));
     let appends: SmallVec<[_; 1]> = appends.collect();
     async move {
         for append in appends {
@@ -95,7 +98,8 @@ fn route<'a>(view: &'a View, version: i16, topic: &TopicProduceResponse) -> Resu
 fn respond<P: Platform>(call: &Call<P>, mut topics: Vec<TopicProduceResponse>) -> ProduceResponse {
     let (view, mut redirects) = (call.shard.view(), Redirects::default());
     let misled = ResponseError::NotLeaderOrFollower;
-    let is_misled = |answer: &PartitionProduceResponse| call.version >= 10 && answer.error_code == misled.code();
+    let is_misled =
+        |answer: &PartitionProduceResponse| call.version >= 10 && answer.error_code == misled.code();
     for topic in topics.iter_mut().filter(|topic| topic.partition_responses.iter().any(is_misled)) {
         let route = route(&view, call.version, topic);
         for answer in topic.partition_responses.iter_mut().filter(|answer| is_misled(answer)) {
@@ -105,7 +109,11 @@ fn respond<P: Platform>(call: &Call<P>, mut topics: Vec<TopicProduceResponse>) -
         }
     }
     let endpoints = redirects.brokers().map(|broker| {
-        NodeEndpoint::default().with_node_id(broker.node_id).with_host(broker.host).with_port(broker.port).with_rack(broker.rack)
+        NodeEndpoint::default()
+            .with_node_id(broker.node_id)
+            .with_host(broker.host)
+            .with_port(broker.port)
+            .with_rack(broker.rack)
     });
     ProduceResponse::default().with_responses(topics).with_node_endpoints(endpoints.collect())
 }
@@ -175,14 +183,18 @@ fn append<P: Platform>(
         Ok(partition)
     };
     let append_one = |id, batch: ValidBatch| {
-        let partition = admit(id).inspect_err(|rejection| note_refusal(owner, Some(batch.header), rejection))?;
+        let partition =
+            admit(id).inspect_err(|rejection| note_refusal(owner, Some(batch.header), rejection))?;
         let producer = batch.header.producer_id.get();
         if producer >= 0
             && batch.header.base_sequence.get() != 0
             && !partition.knows_producer(producer)
             && owner.node.turned_away.has(producer, P::now())
         {
-            return Err(Rejection::new(ResponseError::NotLeaderOrFollower, "an earlier batch must be sent again first"));
+            return Err(Rejection::new(
+                ResponseError::NotLeaderOrFollower,
+                "an earlier batch must be sent again first",
+            ));
         }
         Ok((partition.append(batch, now_ms)?, partition))
     };
@@ -198,7 +210,9 @@ fn append<P: Platform>(
                     // As in Kafka, the request's timeout is for the other replicas.
                     Some(Acks::InSync) if partition.has_followers() => {
                         let left = deadline.saturating_duration_since(P::now());
-                        timeout::<P, _>(left, synced(Acks::InSync)).await.ok_or(ResponseError::RequestTimedOut)??;
+                        timeout::<P, _>(left, synced(Acks::InSync))
+                            .await
+                            .ok_or(ResponseError::RequestTimedOut)??;
                     }
                     Some(acks) => synced(acks).await?,
                     None => {}

@@ -25,7 +25,12 @@ struct Follower<P: Network> {
     dialer: Option<Rc<Dialer>>,
 }
 
-pub async fn follow<P: Network>(shard: Rc<Shard<P>>, partition: Rc<Partition<P>>, leader: NodeId, epoch: LeaderEpoch) {
+pub async fn follow<P: Network>(
+    shard: Rc<Shard<P>>,
+    partition: Rc<Partition<P>>,
+    leader: NodeId,
+    epoch: LeaderEpoch,
+) {
     let mut follower = Follower { shard, partition: partition.clone(), leader, epoch, dialer: None };
     let mut retry_delay = RETRY_DELAY_MIN;
     while partition.follows_in(epoch) {

@@ -9,11 +9,11 @@ use bytes::Bytes;
 use super::Throttle;
 use crate::broker::shard::Shard;
 use crate::broker::view::View;
-use crate::types::PartitionId;
 use crate::partition::{Ask, Asker, Delivery};
 use crate::peer::{self, Purpose};
 use crate::platform::{Platform, Stream};
 use crate::protocol::{FrameError, FrameReader};
+use crate::types::PartitionId;
 
 /// The most that one delivery holds, whatever is asked for.
 const DELIVERY_MAX_BYTES: usize = 16 << 20;
@@ -42,7 +42,8 @@ pub async fn serve_peer<P: Platform>(
         let answer = async |call: Bytes| Some(route(shard, asker, Ask::decode(&call)?).await.encode());
         peer::serve::<P>(stream, frames, hello.purpose, heard, answer).await;
     } else {
-        let answer = async |call| node.controller.answer_for_quorum(hello.clone(), call).await.map(Into::into);
+        let answer =
+            async |call| node.controller.answer_for_quorum(hello.clone(), call).await.map(Into::into);
         peer::serve::<P>(stream, frames, hello.purpose, || {}, answer).await;
     }
     Ok(())
@@ -59,7 +60,8 @@ async fn route<P: Platform>(shard: &Rc<Shard<P>>, asker: Asker, ask: Ask) -> Del
 async fn deliver<P: Platform>(owner: Rc<Shard<P>>, asker: Asker, mut ask: Ask) -> Delivery {
     let Ok(partition) = owner.partition(ask.id) else { return Delivery::Refused };
     let rate = rate(&owner.view(), ask.id).filter(|_| !partition.counts_as_in_sync(asker.node));
-ask.max_bytes = ask.max_bytes.min(rate.map_or(DELIVERY_MAX_BYTES, Throttle::step_bytes)).min(DELIVERY_MAX_BYTES);
+    ask.max_bytes =
+        ask.max_bytes.min(rate.map_or(DELIVERY_MAX_BYTES, Throttle::step_bytes)).min(DELIVERY_MAX_BYTES);
     let may_join = |node, epoch| owner.view().is_active(node, epoch);
     let mut delivery = partition.deliver(asker, ask, may_join, || owner.replication.news.raise()).await;
     let bytes = delivery.record_bytes();

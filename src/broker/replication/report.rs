@@ -33,7 +33,8 @@ pub async fn keep_reporting<P: Platform>(shard: Rc<Shard<P>>) {
             let view = shard.view();
             let may_join = |node, epoch| view.is_active(node, epoch);
             for partition in partitions {
-                let isr = partition.review(node.config.cluster.replica_lag_max, stood_still, cut_off, may_join);
+                let isr =
+                    partition.review(node.config.cluster.replica_lag_max, stood_still, cut_off, may_join);
                 news.extend(isr.or_else(|| partition.confess()).map(|news| (partition.id(), news)));
             }
             P::share_core().await;

@@ -71,7 +71,8 @@ impl<L: MetadataLog> Control<L> {
             let _turn = self.turn.charge(1).await;
             loop {
                 let image = self.log.image();
-                let mut draft = Draft::new(image.clone(), &self.config, self.me.node, free_bytes, random_uuid::<P>);
+                let mut draft =
+                    Draft::new(image.clone(), &self.config, self.me.node, free_bytes, random_uuid::<P>);
                 let outcome = command.decide(&mut draft);
                 let records = draft.into_records();
                 if records.is_empty()

@@ -81,13 +81,18 @@ impl ControllerHandle {
 }
 
 impl<L: MetadataLog> Control<L> {
-    pub(super) async fn run_errands<P: Network>(self: &Rc<Self>, mut errands: UnboundedReceiver<Errand>) -> Infallible {
+    pub(super) async fn run_errands<P: Network>(
+        self: &Rc<Self>,
+        mut errands: UnboundedReceiver<Errand>,
+    ) -> Infallible {
         while let Some(Errand(task, mut reply)) = errands.next().await {
             let control = self.clone();
             P::spawn(Priority::Foreground, async move {
                 let work = async {
                     match task {
-                        Task::ToController(call) => timeout::<P, _>(ERRAND_LIMIT, control.run_errand::<P>(call)).await?,
+                        Task::ToController(call) => {
+                            timeout::<P, _>(ERRAND_LIMIT, control.run_errand::<P>(call)).await?
+                        }
                         Task::ToQuorum(caller, call) => control.log.answer(&caller, call).await,
                     }
                 };
@@ -116,7 +121,9 @@ impl<L: MetadataLog> Control<L> {
                     }
                     return Some(answer);
                 }
-                NOT_HERE if P::now() < give_up => drop(timeout::<P, _>(RETRY_DELAY, self.log.changed().next()).await),
+                NOT_HERE if P::now() < give_up => {
+                    drop(timeout::<P, _>(RETRY_DELAY, self.log.changed().next()).await)
+                }
                 _ => return None,
             }
         }
@@ -130,7 +137,10 @@ impl<L: MetadataLog> Control<L> {
         let not_here = Some(Bytes::from_static(&[NOT_HERE]));
         let Some(dialer) = self.controller_dialer() else { return not_here };
         let replaced = async {
-            self.log.changed().until(|| self.log.roster().leader.is_some_and(|now| Some(now) != leader)).await;
+            self.log
+                .changed()
+                .until(|| self.log.roster().leader.is_some_and(|now| Some(now) != leader))
+                .await;
             None
         };
         let asking = async {

@@ -57,7 +57,8 @@ impl<L: MetadataLog> Control<L> {
 
     async fn beat_to<P: Network>(&self, seat: Seat, epoch: u64) {
         let (interval, me) = (self.config.cluster.heartbeat_interval, self.me.node);
-        let dialer = self.dial(&seat, Purpose::Heartbeats { broker_epoch: epoch }).filter(|_| seat.node != me);
+        let dialer =
+            self.dial(&seat, Purpose::Heartbeats { broker_epoch: epoch }).filter(|_| seat.node != me);
         loop {
             let link = match &dialer {
                 Some(dialer) => dialer.link::<P>().await.ok(),

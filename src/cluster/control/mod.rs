@@ -103,7 +103,9 @@ impl<L: MetadataLog> Control<L> {
         let answer = async |call: Bytes| {
             let answer = match hello.purpose {
                 Purpose::Controller => self.answer_errand::<P>(&call).await,
-                Purpose::Heartbeats { broker_epoch } => self.answer_beat::<P>(hello.from, broker_epoch, &call),
+                Purpose::Heartbeats { broker_epoch } => {
+                    self.answer_beat::<P>(hello.from, broker_epoch, &call)
+                }
                 _ => self.log.answer(&hello, call).await,
             };
             answer.map(Gathered::from)

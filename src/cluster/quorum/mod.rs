@@ -137,16 +137,6 @@ impl log::MetadataLog for Quorum {
     }
 }
 
-impl super::controller::MetadataLog for Quorum {
-    async fn propose(&self, change: Change) -> anyhow::Result<bool> {
-        Ok(self.raft.client_write(change).await.context("cannot write to the metadata log")?.data)
-    }
-
-    fn image(&self) -> Image {
-        self.image.borrow().clone()
-    }
-}
-
 /// The network of a quorum whose only member is this node. openraft has no reason to call it.
 struct NoPeers;
 

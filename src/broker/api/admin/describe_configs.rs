@@ -54,16 +54,15 @@ pub async fn describe_configs<P: Platform>(
 fn look_up<P: Platform>(call: &Call<P>, asked: &DescribeConfigsResource) -> Result<Vec<Described>, Refusal> {
     let (node, view) = (&call.shard.node, call.shard.view());
     let settings = view.image.settings(&node.config, node.me.node);
-    let mut described =
-        match resource::parse(asked.resource_type, &asked.resource_name, node.me.node)? {
-            Resource::Topic(name) => {
-                check_topic_name(&name)?;
-                let route = view.named(&name).or_else(|_| refuse(UnknownTopicOrPartition, ""))?;
-                describe_topic(&route.topic, settings)
-            }
-            Resource::Broker(id) => settings.describe_broker(id.0),
-            Resource::Cluster => settings.describe_cluster(),
-        };
+    let mut described = match resource::parse(asked.resource_type, &asked.resource_name, node.me.node)? {
+        Resource::Topic(name) => {
+            check_topic_name(&name)?;
+            let route = view.named(&name).or_else(|_| refuse(UnknownTopicOrPartition, ""))?;
+            describe_topic(&route.topic, settings)
+        }
+        Resource::Broker(id) => settings.describe_broker(id.0),
+        Resource::Cluster => settings.describe_cluster(),
+    };
     // As in Kafka, an empty list asks for every key.
     if let Some(keys) = asked.configuration_keys.as_ref().filter(|keys| !keys.is_empty()) {
         described.retain(|setting| keys.iter().any(|key| **key == *setting.name));

@@ -12,8 +12,8 @@ use kafka_protocol::messages::delete_records_response::{
 };
 use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
 
-use crate::broker::api::{Call, wait_limit};
 use crate::broker::api::scatter::{Item, Scatter, Slot};
+use crate::broker::api::{Call, wait_limit};
 use crate::broker::shard::Shard;
 use crate::broker::view::{Place, View};
 use crate::cluster::is_internal;
@@ -52,9 +52,9 @@ pub async fn delete_records<P: Platform>(
     }
 
     let patience = wait_limit(request.timeout_ms);
-let moves = scatter
+    let moves = scatter
         .into_shards()
-        .map(|(owner, items)| call.shard.on(owner, |owner| delete(owner.clone(), items, patience)));
+        .map(|(owner, items)| call.shard.on(owner, move |owner| delete(owner.clone(), items, patience)));
     for ((topic, partition), start) in join_all(moves).await.into_iter().flatten() {
         let answer = &mut topics[topic].partitions[partition];
         match start {
@@ -80,11 +80,12 @@ fn admit(view: &View, name: &str, index: i32) -> Result<Place, ResponseError> {
 async fn delete<P: Platform>(
     owner: Rc<Shard<P>>,
     items: Vec<Item<Option<Offset>>>,
-patience: Duration,
+    patience: Duration,
 ) -> Vec<(Slot, Result<Offset, ResponseError>)> {
     let (mut starts, deadline) = (Vec::with_capacity(items.len()), P::now() + patience);
     for Item { slot, id, value } in items {
-        let moved = owner.partition(id).and_then(|partition| Ok((partition.delete_records(value)?, partition)));
+        let moved =
+            owner.partition(id).and_then(|partition| Ok((partition.delete_records(value)?, partition)));
         starts.push((slot, moved));
         P::share_core().await;
     }
