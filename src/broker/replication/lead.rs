@@ -38,7 +38,11 @@ pub async fn serve_peer<P: Platform>(
     if let Purpose::Replication { broker_epoch } = hello.purpose {
         let asker = Asker { node: hello.from, broker_epoch };
         // Most frames only read it, so the shards do not fight over its cache line.
-        let heard = || drop(node.heard_follower.load(Relaxed) || node.heard_follower.swap(true, Relaxed));
+        let heard = || {
+            if !node.heard_follower.load(Relaxed) {
+                node.heard_follower.store(true, Relaxed);
+            }
+        };
         let answer = async |call: Bytes| Some(route(shard, asker, Ask::decode(&call)?).await.encode());
         peer::serve::<P>(stream, frames, hello.purpose, heard, answer).await;
     } else {

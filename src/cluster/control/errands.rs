@@ -122,7 +122,7 @@ impl<L: MetadataLog> Control<L> {
                     return Some(answer);
                 }
                 NOT_HERE if P::now() < give_up => {
-                    drop(timeout::<P, _>(RETRY_DELAY, self.log.changed().next()).await)
+                    timeout::<P, _>(RETRY_DELAY, self.log.changed().next()).await;
                 }
                 _ => return None,
             }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::revision::Revision;
 use super::{Decision, Draft, Refusal, refuse};
-use crate::cluster::image::LogEnd;
+
 pub use crate::partition::News;
 use crate::types::{LeaderEpoch, NodeId, PartitionId};
 
