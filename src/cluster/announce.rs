@@ -81,7 +81,7 @@ fn note_ignored<'a>(level: Level, owner: &str, values: impl Iterator<Item = (&'a
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Event {
+pub(super) enum Event {
     MoveStarted,
     Elected,
     Risked(Risk),
@@ -144,7 +144,7 @@ fn events(old: &PartitionState, new: &PartitionState) -> Vec<(Event, &'static st
     events
 }
 
-fn partition_lines(before: &Image, records: &[Record]) -> Vec<(Event, String)> {
+pub(super) fn partition_lines(before: &Image, records: &[Record]) -> Vec<(Event, String)> {
     let mut seen = BTreeMap::<Event, (usize, Vec<String>)>::new();
     let mut note = |event, id: PartitionId, detail: &dyn Fn() -> String| {
         let (count, examples) = seen.entry(event).or_default();

@@ -11,9 +11,10 @@ use crate::batches::STARTED_MS;
 use crate::probe::NAME_MARK;
 
 /// The protocol gives the order of a list no meaning, so an entry goes by the first of these that it has.
-const IDENTITIES: [&str; 14] = [
+const IDENTITIES: [&str; 16] = [
     "name",
     "topic",
+    "topic_name",
     "resource_name",
     "group_id",
     "key",
@@ -21,6 +22,7 @@ const IDENTITIES: [&str; 14] = [
     "group_instance_id",
     "index",
     "partition_index",
+    "partition_id",
     "partition",
     "api_key",
     "batch_index",

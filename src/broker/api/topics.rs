@@ -22,9 +22,15 @@ use crate::platform::Platform;
 use crate::protocol::text;
 use crate::types::{NodeId, TopicId};
 
-/// The controller's outcomes for `count` items, or an error for each that sends the client elsewhere.
-pub fn or_stopping<T: Clone>(outcomes: Option<Outcomes<T>>, count: usize) -> Outcomes<T> {
-    outcomes.unwrap_or_else(|| vec![refuse(ResponseError::NotController, "The broker is stopping."); count])
+/// Clients try again on this error.
+pub fn no_controller() -> Refusal {
+    let message = "No controller answered in time, so the change may or may not have been made.".into();
+    Refusal { error: ResponseError::NotController, message }
+}
+
+/// The controller's outcomes for `count` items, if it answered.
+pub fn or_unanswered<T: Clone>(outcomes: Option<Outcomes<T>>, count: usize) -> Outcomes<T> {
+    outcomes.unwrap_or_else(|| vec![Err(no_controller()); count])
 }
 
 pub fn code_and_message<T>(outcome: Result<T, Refusal>) -> (i16, Option<StrBytes>) {
@@ -52,7 +58,7 @@ pub async fn create_topics<P: Platform>(
     let wanted = request.topics.iter().map(new_topic).collect();
     let outcomes =
         node.controller.decide(CreateTopics { wanted, validate_only: request.validate_only }).await;
-    let outcomes = or_stopping(outcomes, request.topics.len());
+    let outcomes = or_unanswered(outcomes, request.topics.len());
     let view = call.shard.view();
     let mut results = Vec::new();
     for (name, outcome) in once_each(request.topics.into_iter().map(|asked| asked.name), outcomes) {
@@ -118,7 +124,7 @@ pub async fn create_partitions<P: Platform>(
     });
     let decision = GrowTopics { wanted: wanted.collect(), validate_only: request.validate_only };
     let outcomes = call.shard.node.controller.decide(decision).await;
-    let outcomes = or_stopping(outcomes, request.topics.len());
+    let outcomes = or_unanswered(outcomes, request.topics.len());
     let results =
         once_each(request.topics.into_iter().map(|asked| asked.name), outcomes).map(|(name, outcome)| {
             let (code, message) = code_and_message(outcome);
@@ -142,7 +148,7 @@ pub async fn delete_topics<P: Platform>(
     let wanted: Vec<_> = named.chain(either).collect();
     let node = &call.shard.node;
     let outcomes = if node.config.delete_topics {
-        or_stopping(node.controller.decide(DeleteTopics { wanted: wanted.clone() }).await, wanted.len())
+        or_unanswered(node.controller.decide(DeleteTopics { wanted: wanted.clone() }).await, wanted.len())
     } else {
         // The code for this came with version 3.
         let error = if call.version < 3 {

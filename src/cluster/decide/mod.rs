@@ -15,6 +15,8 @@ mod refusal;
 mod replicas;
 mod report;
 mod revision;
+#[cfg(test)]
+mod tests;
 mod topics;
 
 use bytes::Bytes;
@@ -32,7 +34,7 @@ pub use producer_ids::ProducerIds;
 pub use reassignment::{Move, Reassign};
 pub use refusal::{Outcomes, Refusal, refuse, repeated};
 pub use report::{News, Report};
-pub use topics::{CreateTopics, NewTopic, check_topic_name, is_internal};
+pub use topics::{CreateTopics, METADATA_TOPIC, NewTopic, check_topic_name, is_internal};
 
 pub trait Decision: Serialize + DeserializeOwned + Into<Command> + Send + 'static {
     type Outcome: Serialize + DeserializeOwned + Send;

@@ -13,6 +13,8 @@ use crate::types::{NodeId, PartitionId, TopicId};
 
 /// Kafka's words, which its tools print.
 pub const UNKNOWN_TOPIC: &str = "This server does not host this topic-partition.";
+/// The name under which Kafka's tools ask about the metadata log.
+pub const METADATA_TOPIC: &str = "__cluster_metadata";
 pub const INTERNAL_TOPICS: [&str; 2] = ["__consumer_offsets", "__transaction_state"];
 /// With `-99999`, a longer name would not fit a folder's 255 bytes.
 const NAME_MAX_BYTES: usize = 249;
@@ -122,7 +124,7 @@ fn create_topics(draft: &mut Draft<'_>, wanted: &[NewTopic]) -> Outcomes<Arc<Top
 fn check_name_is_free(image: &Image, name: &str) -> Result<(), Refusal> {
     check_topic_name(name)?;
     match image.topic_like(name) {
-        _ if name == "__cluster_metadata" => {
+        _ if name == METADATA_TOPIC => {
             refuse(InvalidRequest, format!("Creation of internal topic {name} is prohibited."))
         }
         Some(topic) if *topic.name == *name => {

@@ -21,14 +21,23 @@ apis! {
     AlterConfigs 0..=2 => {
         resources: array!(kind: I8, name: Text, configs: array!(name: Text, value: Text)), validate_only: BOOL,
     }
+    AlterReplicaLogDirs 1..=2 => {
+        dirs: array!(path: Text, topics: array!(name: Text, partitions: Array(&I32))),
+    }
     DescribeLogDirs 1..=4 => { topics: array!(name: Text, partitions: Array(&I32)) }
     CreatePartitions 0..=3 => {
         topics: array!(name: Text, count: I32, assignments: array!(brokers: Array(&I32))),
         timeout_ms: I32, validate_only: BOOL,
     }
+    ElectLeaders 0..=2 => { kind[1..]: I8, topics: array!(name: Text, partitions: Array(&I32)), timeout_ms: I32 }
     IncrementalAlterConfigs 0..=1 => {
         resources: array!(kind: I8, name: Text, configs: array!(name: Text, operation: I8, value: Text)),
         validate_only: BOOL,
     }
+    AlterPartitionReassignments 0..=1 => {
+        timeout_ms: I32, allow_factor_change[1..]: BOOL,
+        topics: array!(name: Text, partitions: array!(index: I32, replicas: Array(&I32))),
+    }
+    ListPartitionReassignments 0..=0 => { timeout_ms: I32, topics: array!(name: Text, partitions: Array(&I32)) }
     DescribeCluster 0..=2 => { operations: BOOL, endpoint_type[1..]: I8, fenced_brokers[2..]: BOOL }
 }

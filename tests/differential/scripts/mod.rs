@@ -9,6 +9,8 @@ mod groups;
 mod members;
 mod offsets;
 mod produce;
+mod quorum;
+mod replicas;
 mod topics;
 
 use std::ops::RangeInclusive;
@@ -62,6 +64,14 @@ pub fn all() -> Vec<Script> {
         script::<CreateTopicsRequest>("create topics", topics::create),
         script::<DeleteTopicsRequest>("delete topics", topics::delete),
         script::<CreatePartitionsRequest>("create partitions", topics::grow),
+        script::<ElectLeadersRequest>("elect leaders", replicas::elect),
+        script::<AlterPartitionReassignmentsRequest>("reassign", replicas::reassign),
+        script::<ListPartitionReassignmentsRequest>("list reassignments", replicas::list),
+        script::<AlterReplicaLogDirsRequest>("alter log dirs", replicas::alter_log_dirs),
+        script::<DescribeQuorumRequest>("describe quorum", quorum::describe),
+        script::<AddRaftVoterRequest>("add voter", quorum::add_voter),
+        script::<RemoveRaftVoterRequest>("remove voter", quorum::remove_voter),
+        script::<UnregisterBrokerRequest>("unregister", quorum::unregister),
         script::<DescribeConfigsRequest>("describe configs", configs::describe),
         script::<AlterConfigsRequest>("alter configs", configs::replace),
         script::<AlterConfigsRequest>("alter broker", configs::replace_on_broker).alone(),

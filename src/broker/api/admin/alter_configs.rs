@@ -9,7 +9,7 @@ use kafka_protocol::messages::{
 
 use super::resource;
 use crate::broker::api::Call;
-use crate::broker::api::topics::{code_and_message, or_stopping};
+use crate::broker::api::topics::{code_and_message, or_unanswered};
 use crate::cluster::{AlterConfigs, Alteration, Outcomes, Refusal, refuse, repeated};
 use crate::config::Edit;
 use crate::platform::Platform;
@@ -86,13 +86,15 @@ async fn alter<P: Platform>(
         if asked.kind == resource::TOPIC && asked.name.is_empty() {
             return refuse(InvalidRequest, "Default topic resources are not allowed.");
         }
-        let resource = resource::parse(asked.kind, asked.name, node.identity.node_id)?;
+        // For any broker, so that one which has failed can be cordoned.
+        let is_registered = |id| call.shard.view().image.brokers.contains_key(&id);
+        let resource = resource::parse(asked.kind, asked.name, node.identity.node_id, is_registered)?;
         wanted.push(Alteration { resource, replace, edits: edits(asked)? });
         Ok(())
     };
     let mut outcomes: Outcomes<()> = asked.iter().map(read).collect();
     let count = wanted.len();
-    let decided = or_stopping(node.controller.decide(AlterConfigs { wanted, validate_only }).await, count);
+    let decided = or_unanswered(node.controller.decide(AlterConfigs { wanted, validate_only }).await, count);
     for (outcome, decided) in outcomes.iter_mut().filter(|outcome| outcome.is_ok()).zip(decided) {
         *outcome = decided;
     }

@@ -55,7 +55,7 @@ fn look_up<P: Platform>(call: &Call<P>, asked: &DescribeConfigsResource) -> Resu
     let (node, view) = (&call.shard.node, call.shard.view());
     let settings = view.image.settings(&node.config, node.identity.node_id);
     let mut described =
-        match resource::parse(asked.resource_type, &asked.resource_name, node.identity.node_id)? {
+        match resource::parse(asked.resource_type, &asked.resource_name, node.identity.node_id, |_| false)? {
             Resource::Topic(name) => {
                 check_topic_name(&name)?;
                 let route = view.named(&name).or_else(|_| refuse(UnknownTopicOrPartition, ""))?;

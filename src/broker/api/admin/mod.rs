@@ -2,7 +2,9 @@
 
 mod alter_configs;
 mod describe_configs;
+mod elections;
 mod log_dirs;
+mod reassignments;
 mod records;
 mod resource;
 
@@ -24,6 +26,10 @@ pub fn start<P: Platform>(call: Call<P>, raw: &RawRequest) -> Result<BoxedLocal<
         ApiKey::IncrementalAlterConfigs => call.answer(raw, alter_configs::incremental_alter_configs),
         ApiKey::DescribeLogDirs => call.answer(raw, log_dirs::describe_log_dirs),
         ApiKey::DescribeCluster => call.answer(raw, metadata::describe_cluster),
+        ApiKey::AlterReplicaLogDirs => call.answer(raw, log_dirs::alter_replica_log_dirs),
+        ApiKey::ElectLeaders => call.answer(raw, elections::elect_leaders),
+        ApiKey::AlterPartitionReassignments => call.answer(raw, reassignments::alter),
+        ApiKey::ListPartitionReassignments => call.answer(raw, reassignments::list),
         key => Err(BadRequest::Unsupported { key: key as i16, version: call.version }),
     }
 }

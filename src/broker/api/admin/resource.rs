@@ -8,13 +8,18 @@ use crate::types::NodeId;
 pub const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
 
-/// A broker answers only for itself, which is `own`.
-pub fn parse(kind: i8, name: &str, own: NodeId) -> Result<Resource, Refusal> {
+/// The broker `own` answers for itself, and for the others that `answers_for` allows.
+pub fn parse(
+    kind: i8,
+    name: &str,
+    own: NodeId,
+    answers_for: impl Fn(NodeId) -> bool,
+) -> Result<Resource, Refusal> {
     match kind {
         TOPIC => Ok(Resource::Topic(name.to_owned())),
         BROKER if name.is_empty() => Ok(Resource::Cluster),
         BROKER => match name.parse().map(NodeId) {
-            Ok(id) if id == own => Ok(Resource::Broker(id)),
+            Ok(id) if id == own || answers_for(id) => Ok(Resource::Broker(id)),
             Ok(id) => {
                 refuse(InvalidRequest, format!("Unexpected broker id, expected {own}, but received {id}"))
             }
