@@ -102,7 +102,7 @@ impl Model {
     }
 
     fn check(&mut self) {
-        let state = self.cluster.state();
+        let state = self.cluster.state().clone();
         if self.cluster.risk().is_some() {
             self.committed = self.logs[state.leader.unwrap().0 as usize];
             self.logs.iter_mut().for_each(|log| *log = self.committed.min(*log));
