@@ -136,6 +136,11 @@ impl<P: Platform> Log<P> {
         Ref::map(self.state.borrow(), |state| &state.layout)
     }
 
+    /// As in `cities-0`.
+    pub fn name(&self) -> String {
+        self.folder.0.file_name().unwrap_or_default().to_string_lossy().into()
+    }
+
     pub fn start(&self) -> Offset {
         self.layout().start
     }

@@ -7,11 +7,13 @@ mod groups;
 mod metadata;
 mod offsets;
 mod produce;
+mod redirects;
 mod scatter;
 mod topics;
 
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_lite::future::BoxedLocal;
@@ -27,6 +29,13 @@ use crate::protocol::{
 
 /// What each element of a request costs once decoded and answered.
 pub const ELEMENT_OVERHEAD_BYTES: usize = 256;
+
+/// The longest that a request waits for anything, whatever it asks for.
+const WAIT_MAX: Duration = Duration::from_secs(300);
+
+fn wait_limit(asked_ms: i32) -> Duration {
+    Duration::from_millis(asked_ms.max(0) as u64).min(WAIT_MAX)
+}
 
 /// What handlers know of the connection.
 pub struct Client {
