@@ -1,7 +1,7 @@
 """Starts and stops weirlog or the reference Kafka, from the same properties file.
 
-Every broker listens on a free loopback port and keeps its files in a directory of its own.
-Used as a context manager, it never outlives the block.
+Every broker listens on a free port, on loopback unless it is given a place, and keeps its files in
+a directory of its own. Used as a context manager, it never outlives the block.
 """
 
 import json
@@ -16,6 +16,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -97,29 +98,48 @@ def free_port() -> int:
     raise ToolError(f"found no free port on {HOST}")
 
 
+@dataclass(frozen=True)
+class Place:
+    """Where a broker runs: its address, and the words that run a command there."""
+
+    host: str = HOST
+    prefix: tuple[object, ...] = ()
+
+
+LOOPBACK = Place()
+
+
 class Broker(ABC):
     name: ClassVar[str]
     clean_exit_status: ClassVar[int]
 
     def __init__(
-        self, directory: Path, settings: Mapping[str, object] | None = None, cpu: int | None = None
+        self,
+        directory: Path,
+        settings: Mapping[str, object] | None = None,
+        cpu: int | None = None,
+        *,
+        place: Place = LOOPBACK,
     ) -> None:
         self.port = free_port()
-        self.address = f"{HOST}:{self.port}"
+        self.address = f"{place.host}:{self.port}"
+        self.controller_address = f"{place.host}:{free_port()}"
         self.data_dir = directory / "data"
         self.first_answer_s = 0.0
+        self._launched_s = 0.0
         self._cpu = cpu
+        self._place = place
         self._log = directory / "broker.log"
         self._properties = directory / "server.properties"
         self._process: subprocess.Popen[bytes] | None = None
 
-        controller = f"{HOST}:{free_port()}"
-        properties = {
+        # Each start writes them anew.
+        self.settings: dict[str, object] = {
             "process.roles": "broker,controller",
             "node.id": 0,
-            "listeners": f"PLAINTEXT://{self.address},CONTROLLER://{controller}",
+            "listeners": f"PLAINTEXT://{self.address},CONTROLLER://{self.controller_address}",
             "controller.listener.names": "CONTROLLER",
-            "controller.quorum.voters": f"0@{controller}",
+            "controller.quorum.voters": f"0@{self.controller_address}",
             "log.dirs": self.data_dir,
             "offsets.topic.replication.factor": 1,
             "transaction.state.log.replication.factor": 1,
@@ -128,7 +148,7 @@ class Broker(ABC):
             **(settings or {}),
         }
         directory.mkdir(parents=True, exist_ok=True)
-        self._properties.write_text("".join(f"{k}={v}\n" for k, v in properties.items()))
+        self._log.touch()
 
     def __enter__(self) -> Self:
         try:
@@ -149,15 +169,30 @@ class Broker(ABC):
         assert self._process is not None
         return self._process.pid
 
+    @property
+    def is_running(self) -> bool:
+        """Whether it has been started and not ended by us, even if it has died since."""
+        return self._process is not None
+
     def start(self) -> None:
         """Returns once the broker answers a request."""
+        self.launch()
+        self.wait_for_answer()
+
+    def launch(self) -> None:
+        """Starts it without waiting, since one of a cluster may not answer until others run."""
+        assert self._process is None
+        self._prepare()
+        command = pinned(self._cpu, [*self._place.prefix, *self._command()])
         with self._log.open("ab") as log:
-            began = time.monotonic()
+            self._launched_s = time.monotonic()
             self._process = subprocess.Popen(
-                pinned(self._cpu, self._command()), stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
+
+    def wait_for_answer(self) -> None:
         wait_until(self._answers, f"{self.name} to answer on {self.address}", 120, 0.002)
-        self.first_answer_s = time.monotonic() - began
+        self.first_answer_s = time.monotonic() - self._launched_s
 
     def stop(self) -> None:
         """Sends SIGTERM and insists on a clean exit."""
@@ -170,35 +205,53 @@ class Broker(ABC):
             raise self._error("is still running 60 s after SIGTERM") from None
         if status != self.clean_exit_status:
             raise self._error(f"exited with {status} on SIGTERM")
+        self._process = None
+
+    def send_signal(self, number: int) -> None:
+        assert self._process is not None
+        self._process.send_signal(number)
 
     def kill(self) -> None:
         if self._process is not None:
             self._process.kill()
             self._process.wait()
+            self._process = None
 
     def check_running(self) -> None:
         assert self._process is not None
         if (status := self._process.poll()) is not None:
             raise self._error(f"exited with {status}")
 
+    def log(self) -> list[str]:
+        return self._log.read_text(errors="replace").splitlines()
+
     def log_tail(self) -> str:
-        return "\n".join(self._log.read_text(errors="replace").splitlines()[-40:])
+        return "\n".join(self.log()[-40:])
+
+    def ask(self, api_key: int, version: int, body: bytes = b"") -> bytes:
+        """Sends a request of a version without tagged fields, and returns the answer's body."""
+        request = struct.pack(">hhih", api_key, version, 1, 0) + body
+        with socket.create_connection((self._place.host, self.port), timeout=5) as connection:
+            connection.sendall(len(request).to_bytes(4) + request)
+            with connection.makefile("rb") as stream:
+                size = int.from_bytes(stream.read(4))
+                reply = stream.read(size)
+        if size == 0 or len(reply) < size:
+            raise ConnectionError(f"{self.address} closed the connection without an answer")
+        return reply[4:]
+
+    def _prepare(self) -> None:
+        self._properties.write_text("".join(f"{k}={v}\n" for k, v in self.settings.items()))
 
     def _error(self, what: str) -> ToolError:
         return ToolError(f"{self.name} {what}. Its log ends:\n{self.log_tail()}")
 
     def _answers(self) -> bool:
         self.check_running()
-        api_versions, correlation_id = 18, 1
-        request = struct.pack(">ihhih", 10, api_versions, 0, correlation_id, 0)
         try:
-            with socket.create_connection((HOST, self.port), timeout=5) as connection:
-                connection.sendall(request)
-                with connection.makefile("rb") as stream:
-                    reply = stream.read(10)
+            return self.ask(api_key=18, version=0).startswith(b"\0\0")
         except OSError:
             return False
-        return reply[4:] == struct.pack(">ih", correlation_id, 0)
 
 
 class Weirlog(Broker):
@@ -213,8 +266,9 @@ class Weirlog(Broker):
         *,
         binary: Path,
         shards: int,
+        place: Place = LOOPBACK,
     ) -> None:
-        super().__init__(directory, settings, cpu)
+        super().__init__(directory, settings, cpu, place=place)
         self._binary = binary
         self._shards = shards
 
@@ -228,11 +282,11 @@ class Kafka(Broker):
     clean_exit_status = 128 + signal.SIGTERM
     format_options: ClassVar[Sequence[str]] = ()
 
-    def start(self) -> None:
+    def _prepare(self) -> None:
+        super()._prepare()
         if not self.data_dir.exists():
             # The first use of tools/kafka also downloads Kafka.
             run([KAFKA, "format", self._properties, *self.format_options], timeout_s=900)
-        super().start()
 
     def _command(self) -> list[object]:
         return [KAFKA, "server", self._properties]

@@ -22,17 +22,17 @@ from bench.workloads import WORKLOADS, Workload
 from brokers import ROOT, ToolError, scratch, weirlog_binary
 
 
-def _positive(text: str) -> int:
+def positive(text: str) -> int:
     if not text.isdecimal() or int(text) == 0:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
     return int(text)
 
 
-def _seconds(text: str) -> int:
-    return _positive(text.removesuffix("s"))
+def seconds(text: str) -> int:
+    return positive(text.removesuffix("s"))
 
 
-def _workloads(text: str) -> list[Workload]:
+def workloads(text: str) -> list[Workload]:
     known = {workload.name: workload for workload in WORKLOADS}
     try:
         return [known[name] for name in dict.fromkeys(text.split(","))]
@@ -55,10 +55,10 @@ def _arguments() -> argparse.Namespace:
         )
 
     names = ",".join(workload.name for workload in WORKLOADS)
-    option("--workloads", _workloads, names, "LIST", "what to measure")
-    option("--rounds", _positive, "3", "N", "how often to measure each")
-    option("--duration", _seconds, "15", "SECONDS", "the length of a measurement")
-    option("--jvm-warmup", _seconds, "40", "SECONDS", "the load on Kafka before the first round")
+    option("--workloads", workloads, names, "LIST", "what to measure")
+    option("--rounds", positive, "3", "N", "how often to measure each")
+    option("--duration", seconds, "15", "SECONDS", "the length of a measurement")
+    option("--jvm-warmup", seconds, "40", "SECONDS", "the load on Kafka before the first round")
     option("--dir", Path, os.path.relpath(ROOT / "target"), "DIR", "where to put scratch data")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every measurement")
     return parser.parse_args()

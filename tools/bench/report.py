@@ -1,6 +1,5 @@
 """Turns results into Markdown."""
 
-from collections.abc import Iterable, Sequence
 from statistics import median
 
 from bench import disk
@@ -8,6 +7,7 @@ from bench.load import Measurement
 from bench.machine import MIB
 from bench.rounds import WARMUP_S, Results
 from bench.workloads import Workload
+from reporting import bullets, met, spread, table
 
 # Below this share of its core, something other than Kafka set Kafka's rate.
 SATURATED_CPU = 0.9
@@ -16,18 +16,6 @@ IDLE_RESIDENT_TARGET_MIB = 50
 
 def markdown(results: Results) -> str:
     return "\n\n".join([_throughput(results), _starts(results), _method(results)])
-
-
-def _spread(values: Iterable[float], style: str = ",.0f") -> str:
-    ordered = sorted(values)
-    if len(ordered) == 1:
-        return f"{ordered[0]:{style}}"
-    return f"{median(ordered):{style}} ({ordered[0]:{style}}-{ordered[-1]:{style}})"
-
-
-def _table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [heading, ["---"] * len(heading), *rows]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def _best_fio(results: Results) -> tuple[str, list[float]]:
@@ -39,7 +27,7 @@ def _best_fio(results: Results) -> tuple[str, list[float]]:
 def _throughput(results: Results) -> str:
     heading = ["Workload", "weirlog", "Kafka", "fio", "Ratio", "Target"]
     heading += ["weirlog CPU", "Kafka CPU", "Generator CPU, with Kafka"]
-    return _table(heading, (_row(results, workload) for workload in results.plan.workloads))
+    return table(heading, (_row(results, workload) for workload in results.plan.workloads))
 
 
 def _row(results: Results, workload: Workload) -> list[str]:
@@ -58,14 +46,14 @@ def _row(results: Results, workload: Workload) -> list[str]:
     ratios = {name: median(rates(ours)) / median(theirs) for name, theirs in baselines.items()}
     return [
         f"{workload.name}, {'MB/s' if beside_fio else 'records/s'}",
-        _spread(rates(ours)),
-        _spread(rates(kafka)),
-        _spread(baselines["fio"]) if beside_fio else "",
+        spread(rates(ours)),
+        spread(rates(kafka)),
+        spread(baselines["fio"]) if beside_fio else "",
         ", ".join(f"{ratio:.2f} of {name}" for name, ratio in ratios.items()),
         _verdict(workload, ratios[workload.baseline], kafka),
-        _spread((each.broker_cpu for each in ours), ".0%"),
-        _spread((each.broker_cpu for each in kafka), ".0%"),
-        _spread((each.generator_cpu for each in kafka), ".0%"),
+        spread((each.broker_cpu for each in ours), ".0%"),
+        spread((each.broker_cpu for each in kafka), ".0%"),
+        spread((each.generator_cpu for each in kafka), ".0%"),
     ]
 
 
@@ -74,11 +62,7 @@ def _verdict(workload: Workload, ratio: float, kafka: list[Measurement]) -> str:
         return "**does not count**: Kafka not saturated"
     if workload.target is None:
         return "none"
-    return f"{workload.target:.2f} of {workload.baseline}: {_met(ratio >= workload.target)}"
-
-
-def _met(is_met: bool) -> str:
-    return "met" if is_met else "**missed**"
+    return f"{workload.target:.2f} of {workload.baseline}: {met(ratio >= workload.target)}"
 
 
 def _starts(results: Results) -> str:
@@ -86,12 +70,12 @@ def _starts(results: Results) -> str:
     times_ms = [[start.first_answer_s * 1000 for start in side] for side in sides]
     sizes_mib = [[start.idle_resident_bytes / MIB for start in side] for side in sides]
     is_small = max(sizes_mib[0]) < IDLE_RESIDENT_TARGET_MIB
-    verdict = f"under {IDLE_RESIDENT_TARGET_MIB}: {_met(is_small)}"
-    return _table(
+    verdict = f"under {IDLE_RESIDENT_TARGET_MIB}: {met(is_small)}"
+    return table(
         ["Empty broker", "weirlog", "Kafka", "Target"],
         [
-            ["Start to first answer, ms", *map(_spread, times_ms), "none"],
-            ["Idle resident memory, MiB", *map(_spread, sizes_mib), verdict],
+            ["Start to first answer, ms", *map(spread, times_ms), "none"],
+            ["Idle resident memory, MiB", *map(spread, sizes_mib), verdict],
         ],
     )
 
@@ -112,10 +96,10 @@ def _method(results: Results) -> str:
     ]
     if results.fio_bytes_per_second:
         variants = "; ".join(
-            f"{variant}: {_spread(rate / 1e6 for rate in rates)} MB/s"
+            f"{variant}: {spread(rate / 1e6 for rate in rates)} MB/s"
             for variant, rates in results.fio_bytes_per_second.items()
         )
         notes.append(
             f"fio: {disk.METHOD} ({variants}). The table has the fastest: {_best_fio(results)[0]}."
         )
-    return "\n".join(f"- {note}" for note in notes)
+    return bullets(notes)

@@ -18,12 +18,12 @@ class Workload:
     # The least acceptable ratio of weirlog's rate to the baseline's.
     target: float | None = None
 
-    def flags(self) -> list[str]:
+    def flags(self, consumers: int = 0) -> list[str]:
         """The arguments of `weirlog load` that give this shape."""
         values = {
             "--partitions": self.partitions,
             "--producers": self.producers,
-            "--consumers": 0,
+            "--consumers": consumers,
             "--record-size": self.record_size,
             "--batch-size": self.batch_size,
             "--batches-per-request": self.batches_per_request,

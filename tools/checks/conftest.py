@@ -11,6 +11,7 @@ import pytest
 
 import programs
 from brokers import Broker, Kafka, ToolError, Weirlog, scratch, weirlog_binary
+from clusters import Cluster
 from toolbox import Toolbox
 from topics import Topic, create_topic
 
@@ -35,6 +36,10 @@ class Brokers:
         # With two shards, a topic of several partitions makes requests cross between them.
         self.made.append(Weirlog(self._home(), settings, binary=self.weirlog, shards=2))
         return self.made[-1]
+
+    def cluster(self, settings: Mapping[str, object] | None = None) -> Cluster:
+        """Three brokers, all of them voters."""
+        return Cluster([self.new(settings) for _ in range(3)])
 
     def reference(self, settings: Mapping[str, object] | None = None) -> Broker:
         """A Kafka to compare with, whichever kind is under test."""

@@ -7,12 +7,13 @@ from pathlib import Path
 from brokers import KAFKA, ROOT, run
 
 _SOURCES = Path(__file__).parent / "drivers"
+GO_SOURCES = _SOURCES / "go"
 _BUILT = ROOT / "target" / "drivers"
 
 
 @cache
 def build() -> None:
-    run(["go", "build", "-o", f"{_BUILT}/", "./..."], timeout_s=900, cwd=_SOURCES / "go")
+    run(["go", "build", "-o", f"{_BUILT}/", "./..."], timeout_s=900, cwd=GO_SOURCES)
     jars = run([KAFKA, "classpath"], timeout_s=900).strip()
     sources = sorted((_SOURCES / "java").glob("*.java"))
     options = ["-J-XX:TieredStopAtLevel=1", "--release", 17, "-proc:none", "-cp", jars]

@@ -55,7 +55,7 @@ final class Member implements ConsumerRebalanceListener {
     }
   }
 
-  private static void readInputToItsEnd() {
+  static void readInputToItsEnd() {
     try {
       System.in.readAllBytes();
     } catch (IOException error) {

@@ -1,0 +1,134 @@
+"""Tries a real cluster of three brokers, and prints a Markdown report.
+
+weirlog is built with `cargo build --release` unless WEIRLOG_BIN names a binary. The exit status is
+1 if a trial fails. A missed time is reported in the table and does not change it. Figures mean
+something only if the run has the machine to itself. Needs Go, a JDK and Maven.
+"""
+
+import argparse
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import programs
+from bench import machine
+from bench.cli import positive, seconds, workloads
+from brokers import ROOT, ToolError, scratch, weirlog_binary
+from trials import failover, franz, lifecycle, soak
+from trials.site import KINDS, Report, Site
+
+
+def _some_of(known: Sequence[str]) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        chosen = list(dict.fromkeys(text.split(",")))
+        for name in chosen:
+            if name not in known:
+                raise argparse.ArgumentTypeError(f"{name!r} is none of {', '.join(known)}")
+        return chosen
+
+    return parse
+
+
+def _option(
+    parser: argparse.ArgumentParser,
+    flag: str,
+    parse: Callable[[str], object],
+    default: str,
+    name: str,
+    text: str,
+) -> None:
+    parser.add_argument(
+        flag, type=parse, default=default, metavar=name, help=f"{text} (default: %(default)s)"
+    )
+
+
+def _arguments() -> argparse.Namespace:
+    style = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser("tools/cluster", description=__doc__, formatter_class=style)
+    trials = parser.add_subparsers(dest="trial", required=True, metavar="TRIAL")
+
+    def trial(name: str, about: str | None) -> argparse.ArgumentParser:
+        summary = str(about).splitlines()[0]
+        added = trials.add_parser(name, help=summary, description=about, formatter_class=style)
+        _option(added, "--dir", Path, os.path.relpath(ROOT / "target"), "DIR", "for scratch data")
+        added.add_argument("--logs", type=Path, metavar="DIR", help="keep the brokers' logs here")
+        return added
+
+    def choice(parser: argparse.ArgumentParser, flag: str, known: Sequence[str], text: str) -> None:
+        _option(parser, flag, _some_of(known), ",".join(known), "LIST", text)
+
+    one = trial("failover", failover.__doc__)
+    choice(one, "--brokers", KINDS, "whose cluster to measure")
+    choice(one, "--faults", failover.FAULTS, "what happens to the victim")
+    choice(
+        one, "--victims", failover.VICTIMS, "a leader that is not the controller, or one that is"
+    )
+    _option(one, "--rounds", positive, "10", "N", "how often to measure each")
+    text = "at most this many for Kafka's freeze and cut"
+    _option(one, "--kafka-silent-rounds", positive, "2", "N", text)
+    text = "the producer's in a freeze or a cut; its own default is 30000"
+    _option(one, "--request-timeout", positive, "1000", "MS", text)
+
+    one = trial("soak", soak.__doc__)
+    _option(one, "--duration", seconds, "300", "SECONDS", "the length of the load")
+    text = "those of tools/compare, which run at the same time"
+    _option(one, "--workloads", workloads, "chatty,bulk", "LIST", text)
+
+    one = trial("franz", franz.__doc__)
+    one.add_argument("--broker", choices=KINDS, default=KINDS[0], help="(default: %(default)s)")
+    _option(one, "--records", positive, "500000", "N", "for each group test; franz-go's default")
+    _option(one, "--run", str, "Test", "TEXT", "only the tests with this in their names")
+
+    trial("lifecycle", lifecycle.__doc__)
+    return parser.parse_args()
+
+
+def _try(arguments: argparse.Namespace) -> Report:
+    if missing := [name for name in ("go", "javac", "mvn") if not shutil.which(name)]:
+        raise ToolError(f"not on PATH: {', '.join(missing)}")
+    kinds = vars(arguments).get("brokers") or [vars(arguments).get("broker", "weirlog")]
+    binary = weirlog_binary() if "weirlog" in kinds else None
+    programs.build()
+    with scratch("cluster", arguments.dir) as directory:
+        if machine.file_system(directory) == "tmpfs":
+            raise ToolError(f"{arguments.dir} is in memory: choose a --dir on a disk")
+        site = Site(binary, directory, arguments.logs)
+        match arguments.trial:
+            case "failover":
+                plan = failover.Plan(
+                    kinds,
+                    arguments.faults,
+                    arguments.victims,
+                    arguments.rounds,
+                    arguments.kafka_silent_rounds,
+                    arguments.request_timeout,
+                )
+                return failover.run(site, plan)
+            case "soak":
+                return soak.run(site, arguments.workloads, arguments.duration)
+            case "franz":
+                return franz.run(site, arguments.broker, arguments.records, arguments.run)
+            case _:
+                return lifecycle.run(site)
+
+
+def main() -> None:
+    # Unwinding is what stops the brokers and removes their data.
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(ending, signal.default_int_handler)
+    try:
+        report = _try(_arguments())
+    except (ToolError, OSError, subprocess.TimeoutExpired) as error:
+        sys.exit("\n".join([*getattr(error, "__notes__", []), f"tools/cluster: {error}"]))
+    except KeyboardInterrupt:
+        sys.exit(130)
+    print(report.markdown)
+    if report.failures:
+        sys.exit("\n".join(f"tools/cluster: {failure}" for failure in report.failures))
+
+
+main()

@@ -1,0 +1,48 @@
+"""Runs franz-go's own integration tests, but for the one that needs transactions.
+
+With `--broker kafka` it shows whether a test that fails would pass against Kafka.
+"""
+
+import time
+from collections import Counter
+
+import kgo
+from brokers import ToolError
+from reporting import bullets, table
+from trials.site import Report, Site, progress
+
+LIMIT_S = 900
+
+
+def run(site: Site, kind: str, records: int, part_of_name: str) -> Report:
+    found = [name for name in kgo.integration_tests() if part_of_name in name]
+    names = [name for name in found if name not in kgo.LEFT_OUT]
+    if not names:
+        raise ToolError(f"no test to run has {part_of_name!r} in its name")
+    with site.cluster(kind) as admin:
+        admin.cluster.start(0, 1, 2)
+        progress(f"running {len(names)} tests")
+        began_s = time.monotonic()
+        results = kgo.run_tests(names, admin.cluster.bootstrap, records, LIMIT_S)
+        elapsed_s = time.monotonic() - began_s
+        admin.cluster.check_running()
+
+    rows = [[name, "left out", kgo.LEFT_OUT[name]] for name in found if name in kgo.LEFT_OUT]
+    failures = []
+    for name, result in sorted(results.items()):
+        if result.verdict == "skip":
+            rows.append([name, "skips itself", result.reason])
+        elif result.verdict == "fail":
+            rows.append([name, "**fails**", ""])
+            failures.append(f"{name} failed")
+            progress(f"{name} ends:\n{result.output[-3000:]}")
+    counts = Counter(results[name].verdict for name in names)
+    passed = sorted(name for name, result in results.items() if result.verdict == "pass")
+    notes = [
+        f"franz-go {kgo.version()}, pkg/kgo, against three brokers of {admin.cluster[0].name}: of "
+        f"{len(names)} tests that use a broker, {counts['pass']} pass, {counts['fail']} fail and "
+        f"{counts['skip']} skip themselves.",
+        f"Replication factor 3, {records:,} records for each group test, {elapsed_s:.0f} s.",
+        f"Passed, with subtests: {', '.join(passed)}.",
+    ]
+    return Report(f"{table(['Test', 'Result', 'Reason'], rows)}\n\n{bullets(notes)}", failures)
