@@ -36,6 +36,10 @@ impl Dialer {
         Self { memory: Some(memory), ..self }
     }
 
+    pub fn is_open(&self) -> bool {
+        matches!(&*self.last.borrow(), Some((_, Ok(link))) if !link.is_closed())
+    }
+
     pub async fn link<P: Network>(&self) -> Result<Rc<Link>, LinkError> {
         let current = || match &*self.last.borrow() {
             Some((_, Ok(link))) if !link.is_closed() => Some(Ok(link.clone())),

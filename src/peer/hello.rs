@@ -17,6 +17,10 @@ pub fn is_hello(frame: &[u8]) -> bool {
     frame.starts_with(MAGIC)
 }
 
+pub fn is_cluster_id(text: &str) -> bool {
+    text.len() <= CLUSTER_ID_MAX_BYTES && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+}
+
 /// This node, as every one of its threads presents it.
 #[derive(Debug)]
 pub struct Me {
@@ -58,10 +62,6 @@ impl Me {
     /// The reason to refuse a caller, in words for the logs of both nodes.
     pub(super) fn objection(&self, hello: &Hello) -> Option<String> {
         let (me, caller) = (self.node, hello.from);
-        let is_id = |id: &String| {
-            id.len() <= CLUSTER_ID_MAX_BYTES
-                && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
-        };
         Some(match (self.cluster_id.get(), &hello.cluster_id, hello.to) {
             _ if hello.version != VERSION => {
                 format!(
@@ -69,7 +69,7 @@ impl Me {
                     hello.version
                 )
             }
-            (_, Some(theirs), _) if !is_id(theirs) => format!("node {caller} gave a malformed cluster id"),
+            (_, Some(theirs), _) if !is_cluster_id(theirs) => format!("node {caller} gave a malformed cluster id"),
             (Some(ours), Some(theirs), _) if ours != theirs => {
                 format!("node {me} belongs to cluster {ours}, and node {caller} to cluster {theirs}")
             }

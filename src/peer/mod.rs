@@ -8,7 +8,7 @@ mod serve;
 mod wire;
 
 pub use dialer::Dialer;
-pub use hello::{Hello, Me, Purpose, is_hello};
+pub use hello::{Hello, Me, Purpose, is_cluster_id, is_hello};
 pub use link::{Link, LinkError};
 pub use serve::{serve, welcome};
 pub use wire::{from_json, to_json};

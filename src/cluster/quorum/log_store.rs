@@ -7,6 +7,7 @@ use std::io;
 use std::ops::RangeBounds;
 use std::path::Path;
 use std::rc::Rc;
+use std::time::Instant;
 
 use openraft::storage::{LogFlushed, RaftLogStorage};
 use openraft::{LogId, LogState, RaftLogReader, StorageError, StorageIOError, Vote};
@@ -14,7 +15,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Types;
 use super::log_file::{LogFile, log_path};
-use super::stored::{Ballot, Entry, Id, decode, encode};
+use super::machine::Coverage;
+use super::stored::{Ballot, Entry, Id, Members, decode, encode};
 use crate::platform::Platform;
 
 /// A frame of the file is a list of these.
@@ -36,6 +38,7 @@ struct Contents {
     committed: Option<Id>,
     purged: Option<Id>,
     entries: BTreeMap<u64, Entry>,
+    writing_since: Option<Instant>,
 }
 
 impl Contents {
@@ -64,11 +67,39 @@ impl Contents {
     }
 }
 
+/// What is on disk. It answers at once, also while openraft waits for a write.
+#[derive(Clone)]
 pub struct Reader(Rc<RefCell<Contents>>);
 
+impl Reader {
+    pub fn vote(&self) -> Vote<u64> {
+        self.0.borrow().vote.map(Into::into).unwrap_or_default()
+    }
+
+    pub fn last(&self) -> Option<Id> {
+        let contents = self.0.borrow();
+        contents.entries.values().next_back().map(|entry| entry.id).or(contents.purged)
+    }
+
+    /// The founders, until the first entry is purged.
+    pub fn charter(&self) -> Option<Members> {
+        self.0.borrow().entries.get(&0)?.members().cloned()
+    }
+
+    pub fn latest_members(&self) -> Option<Members> {
+        self.0.borrow().entries.values().rev().find_map(Entry::members).cloned()
+    }
+
+    /// When the write that is under way began.
+    pub fn writing_since(&self) -> Option<Instant> {
+        self.0.borrow().writing_since
+    }
+}
+
 pub struct LogStore<P> {
-    reader: Reader,
+    pub reader: Reader,
     file: LogFile<P>,
+    snapshot: Option<Rc<Coverage>>,
 }
 
 type Outcome<T> = Result<T, StorageError<u64>>;
@@ -86,7 +117,19 @@ impl<P: Platform> LogStore<P> {
         }
         // Writing it anew drops a torn tail, and makes durable what `kill -9` may have left unsynced.
         let file = Self::write_whole(&path, contents.frame()).await?;
-        Ok(Self { reader: Reader(Rc::new(RefCell::new(contents))), file })
+        Ok(Self { reader: Reader(Rc::new(RefCell::new(contents))), file, snapshot: None })
+    }
+
+    /// openraft purges the log while a snapshot from the leader is still being saved, and a crash between
+    /// the two would leave neither. This makes a purge wait.
+    pub fn purging_behind(self, snapshot: Rc<Coverage>) -> Self {
+        Self { snapshot: Some(snapshot), ..self }
+    }
+
+    /// Keeps the vote, and forgets that it won, so that leading again takes an election.
+    pub fn resign(&mut self) {
+        let vote = Vote { committed: false, ..self.reader.vote() };
+        self.reader.0.borrow_mut().vote = Some(vote.into());
     }
 
     /// The last entry that only the snapshot has.
@@ -104,7 +147,9 @@ impl<P: Platform> LogStore<P> {
     }
 
     async fn edit(&mut self, edits: Vec<Edit>) -> Outcome<()> {
+        self.reader.0.borrow_mut().writing_since = Some(P::now());
         self.file.append(&encode(&edits)).await.map_err(failed)?;
+        self.reader.0.borrow_mut().writing_since = None;
         edits.into_iter().for_each(|edit| self.reader.0.borrow_mut().apply(edit));
         Ok(())
     }
@@ -132,16 +177,14 @@ impl<P: Platform> RaftLogStorage<Types> for LogStore<P> {
     type LogReader = Reader;
 
     async fn get_log_state(&mut self) -> Outcome<LogState<Types>> {
-        let contents = self.reader.0.borrow();
-        let last = contents.entries.values().next_back().map(|entry| entry.id).or(contents.purged);
         Ok(LogState {
-            last_purged_log_id: contents.purged.map(Into::into),
-            last_log_id: last.map(Into::into),
+            last_purged_log_id: self.purged().map(Into::into),
+            last_log_id: self.reader.last().map(Into::into),
         })
     }
 
     async fn get_log_reader(&mut self) -> Reader {
-        Reader(self.reader.0.clone())
+        self.reader.clone()
     }
 
     async fn save_vote(&mut self, vote: &Vote<u64>) -> Outcome<()> {
@@ -175,9 +218,16 @@ impl<P: Platform> RaftLogStorage<Types> for LogStore<P> {
     }
 
     async fn purge(&mut self, through: LogId<u64>) -> Outcome<()> {
+        self.reader.0.borrow_mut().writing_since = Some(P::now());
+        if let Some(snapshot) = &self.snapshot
+            && !snapshot.reaches(through.index).await
+        {
+            return Err(failed(io::Error::other("the metadata snapshot could not be saved")));
+        }
         self.reader.0.borrow_mut().apply(Edit::Purge(through.into()));
         let frame = self.reader.0.borrow().frame();
         self.file = Self::write_whole(&self.file.path, frame).await.map_err(failed)?;
+        self.reader.0.borrow_mut().writing_since = None;
         Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! openraft's state machine: the image, rebuilt at each start from the snapshot and the log after it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -16,7 +16,7 @@ use super::log_file::metadata_dir;
 use super::log_store::failed;
 use super::stored::{Id, Member, Members, decode, encode};
 use crate::cluster::image::{Image, StoredImage};
-use crate::platform::{Budget, Platform};
+use crate::platform::{Budget, Platform, Signal};
 use crate::storage::{self, Damage, Envelope};
 
 pub const ENVELOPE: Envelope = Envelope { magic: b"WEIRSNAP", version: 1 };
@@ -25,7 +25,7 @@ type Outcome<T> = Result<T, StorageError<u64>>;
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct StoredSnapshot {
+pub struct StoredSnapshot {
     last: Option<Id>,
     members_since: Option<Id>,
     members: Members,
@@ -33,7 +33,7 @@ struct StoredSnapshot {
 }
 
 impl StoredSnapshot {
-    fn meta(&self) -> SnapshotMeta<u64, Member> {
+    pub fn meta(&self) -> SnapshotMeta<u64, Member> {
         SnapshotMeta {
             last_log_id: self.last.map(Into::into),
             last_membership: StoredMembership::new(
@@ -45,11 +45,27 @@ impl StoredSnapshot {
     }
 }
 
+/// How much of the log the snapshot on disk covers.
+#[derive(Default)]
+pub struct Coverage {
+    through: Cell<Option<u64>>,
+    failed: Cell<bool>,
+    changed: Signal,
+}
+
+impl Coverage {
+    /// Waits for a snapshot that is being saved. `false` if it could not be.
+    pub async fn reaches(&self, index: u64) -> bool {
+        self.changed.until(|| self.failed.get() || self.through.get() >= Some(index)).await;
+        !self.failed.get()
+    }
+}
+
 /// The snapshot's file. A builder and an installation may overlap, and the newer snapshot must stay.
 struct SnapshotFile<P> {
     path: PathBuf,
     turn: Budget,
-    saved: RefCell<Option<u64>>,
+    coverage: Rc<Coverage>,
     platform: PhantomData<P>,
 }
 
@@ -57,11 +73,16 @@ impl<P: Platform> SnapshotFile<P> {
     async fn save(&self, last: Option<Id>, payload: &[u8]) -> Outcome<()> {
         let _turn = self.turn.charge(1).await;
         let index = last.map(|id| id.index);
-        if index >= *self.saved.borrow() {
-            ENVELOPE.save::<P>(&self.path, payload).await.map_err(failed)?;
-            self.saved.replace(index);
+        if index < self.coverage.through.get() {
+            return Ok(());
         }
-        Ok(())
+        let saved = ENVELOPE.save::<P>(&self.path, payload).await;
+        match saved {
+            Ok(()) => self.coverage.through.set(index),
+            Err(_) => self.coverage.failed.set(true),
+        }
+        self.coverage.changed.raise();
+        saved.map_err(failed)
     }
 
     async fn load(&self) -> Result<Option<(StoredSnapshot, Vec<u8>)>, storage::StorageError> {
@@ -70,11 +91,24 @@ impl<P: Platform> SnapshotFile<P> {
     }
 }
 
+/// What the committed entries have built so far.
+#[derive(Default)]
+pub struct Applied {
+    pub last: Cell<Option<LogId<u64>>>,
+    pub image: RefCell<Image>,
+    pub membership: RefCell<StoredMembership<u64, Member>>,
+    pub changed: Signal,
+}
+
+impl Applied {
+    pub fn index(&self) -> Option<u64> {
+        self.last.get().map(|id| id.index)
+    }
+}
+
 pub struct Machine<P> {
     file: Rc<SnapshotFile<P>>,
-    image: Rc<RefCell<Image>>,
-    applied: Option<LogId<u64>>,
-    membership: StoredMembership<u64, Member>,
+    pub applied: Rc<Applied>,
 }
 
 impl<P: Platform> Machine<P> {
@@ -84,15 +118,15 @@ impl<P: Platform> Machine<P> {
         let file = Rc::new(SnapshotFile {
             path,
             turn: Budget::new(1),
-            saved: RefCell::new(None),
+            coverage: Rc::default(),
             platform: PhantomData,
         });
-        let mut machine =
-            Self { file, image: Rc::default(), applied: None, membership: StoredMembership::default() };
+        let machine = Self { file, applied: Rc::default() };
         if let Some((snapshot, _)) = machine.file.load().await? {
             machine.restore(snapshot);
         }
-        if machine.applied.map(|id| id.index) < purged.map(|id| id.index) {
+        machine.file.coverage.through.set(machine.applied.index());
+        if machine.applied.index() < purged.map(|id| id.index) {
             return Err(
                 Damage::whole(&machine.file.path, "it is missing, or older than the log needs").into()
             );
@@ -100,13 +134,16 @@ impl<P: Platform> Machine<P> {
         Ok(machine)
     }
 
-    pub fn image(&self) -> Rc<RefCell<Image>> {
-        self.image.clone()
+    pub fn coverage(&self) -> Rc<Coverage> {
+        self.file.coverage.clone()
     }
 
-    fn restore(&mut self, snapshot: StoredSnapshot) {
-        SnapshotMeta { last_log_id: self.applied, last_membership: self.membership, .. } = snapshot.meta();
-        self.image.replace(snapshot.image.into());
+    fn restore(&self, snapshot: StoredSnapshot) {
+        let meta = snapshot.meta();
+        self.applied.last.set(meta.last_log_id);
+        self.applied.membership.replace(meta.last_membership);
+        self.applied.image.replace(snapshot.image.into());
+        self.applied.changed.raise();
     }
 }
 
@@ -127,7 +164,7 @@ impl<P: Platform> RaftStateMachine<Types> for Machine<P> {
     type SnapshotBuilder = Builder<P>;
 
     async fn applied_state(&mut self) -> Outcome<(Option<LogId<u64>>, StoredMembership<u64, Member>)> {
-        Ok((self.applied, self.membership.clone()))
+        Ok((self.applied.last.get(), self.applied.membership.borrow().clone()))
     }
 
     async fn apply<I: IntoIterator<Item = openraft::Entry<Types>>>(
@@ -135,27 +172,30 @@ impl<P: Platform> RaftStateMachine<Types> for Machine<P> {
         entries: I,
     ) -> Outcome<Vec<bool>> {
         let apply = |entry: openraft::Entry<Types>| {
-            self.applied = Some(entry.log_id);
+            self.applied.last.set(Some(entry.log_id));
             match entry.payload {
                 EntryPayload::Blank => {}
                 EntryPayload::Membership(members) => {
-                    self.membership = StoredMembership::new(self.applied, members)
+                    self.applied.membership.replace(StoredMembership::new(Some(entry.log_id), members));
                 }
                 EntryPayload::Normal(change) => {
-                    return self.image.borrow_mut().apply(entry.log_id.index, change);
+                    return self.applied.image.borrow_mut().apply(entry.log_id.index, change);
                 }
             }
             true
         };
-        Ok(entries.into_iter().map(apply).collect())
+        let outcomes = entries.into_iter().map(apply).collect();
+        self.applied.changed.raise();
+        Ok(outcomes)
     }
 
     async fn get_snapshot_builder(&mut self) -> Builder<P> {
+        let membership = self.applied.membership.borrow();
         let snapshot = StoredSnapshot {
-            last: self.applied.map(Into::into),
-            members_since: self.membership.log_id().map(Into::into),
-            members: self.membership.membership().into(),
-            image: (&*self.image.borrow()).into(),
+            last: self.applied.last.get().map(Into::into),
+            members_since: membership.log_id().map(Into::into),
+            members: membership.membership().into(),
+            image: (&*self.applied.image.borrow()).into(),
         };
         Builder { file: self.file.clone(), snapshot }
     }

@@ -1,94 +1,114 @@
 //! The metadata log, run by openraft. Nothing outside this module knows that library.
 
+mod answer;
+mod election;
+mod joining;
+mod leading;
 mod log_file;
 mod log_store;
 mod machine;
+mod messages;
+mod network;
+mod node;
+mod peers;
 mod runtime;
+mod seats;
 mod stored;
+mod survey;
 #[cfg(test)]
 mod tests;
 
-use std::cell::RefCell;
-use std::collections::BTreeMap;
-use std::io;
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use anyhow::Context;
 use bytes::Bytes;
-use openraft::error::{Fatal, RPCError, RaftError, ReplicationClosed, StreamingError, Unreachable};
-use openraft::network::RPCOption;
-use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, VoteRequest, VoteResponse,
-};
-use openraft::{Config, Raft, RaftNetwork, RaftNetworkFactory, ServerState, Snapshot, SnapshotPolicy, Vote};
+use futures_lite::future::or;
+use openraft::{Config, Raft, SnapshotPolicy};
 
 pub use log_file::create_empty_log;
 pub use stored::{decode, encode};
 
 use super::image::{Change, Image};
-use super::log::{self, NotLeading, QuorumReport, Roster, Seat, SeatChange};
+use super::log::{MetadataLog, NotLeading, QuorumReport, Roster, SeatChange};
 use super::{Identity, Refusal};
 use crate::config::{BrokerConfig, Endpoint};
 use crate::peer::{Hello, Me};
 use crate::platform::uring::Uring;
-use crate::platform::{Platform, Signal, random_uuid};
+use crate::platform::{Platform, Signal};
 use crate::storage::StorageError;
-use crate::types::uuid_text;
 use log_store::LogStore;
 use machine::Machine;
-use stored::Member;
+use network::Network;
+use node::{Node, State};
+use peers::Peers;
+use stored::{Intent, Member};
 
 openraft::declare_raft_types!(
     Types: D = Change, R = bool, Node = Member, SnapshotData = Vec<u8>, AsyncRuntime = runtime::Runtime
 );
 
+type Membership = openraft::Membership<u64, Member>;
+
 /// The log is held in memory, and a start adds an entry that may name every partition, so keep it short.
 const ENTRIES_BETWEEN_SNAPSHOTS: u64 = 64;
+/// What is kept behind a snapshot, so that a member that was away for a while needs only entries.
+const ENTRIES_KEPT_FOR_PEERS: u64 = 128;
 
 #[derive(Clone)]
-pub struct Quorum {
-    raft: Raft<Types>,
-    image: Rc<RefCell<Image>>,
-    seat: Seat,
-    changed: Rc<Signal>,
-}
+pub struct Quorum(Rc<Node>);
 
 impl Quorum {
-    /// Opens the log, founding a quorum of one if it is new, and waits until this node leads and has applied it.
+    /// Reads the disk and applies what is known to be committed. `address` is where peers reach this node.
     pub async fn open(
         config: Arc<BrokerConfig>,
-        mut identity: Identity,
+        identity: Identity,
         me: Arc<Me>,
         address: Option<Endpoint>,
     ) -> anyhow::Result<Self> {
-        let data_dir = &config.data_dir;
-        if identity.cluster_id.is_none() {
-            let id = uuid_text(random_uuid::<Uring>());
-            identity.join::<Uring>(data_dir, id.clone()).await?;
-            me.cluster_id.get_or_init(|| id);
+        let id = identity.raft_id;
+        let store = LogStore::<Uring>::open(&config.data_dir).await?;
+        let machine = Machine::<Uring>::open(&config.data_dir, store.purged()).await?;
+        let mut store = store.purging_behind(machine.coverage());
+        let (log, applied) = (store.reader.clone(), machine.applied.clone());
+        // openraft would go on leading in its old term. If the log has been restored from a backup, that
+        // would give new entries the ids of others. A leader that is no voter may have its removal to finish.
+        let in_snapshot = || applied.membership.borrow().membership().clone();
+        let voters: Vec<_> = log.latest_members().map_or_else(in_snapshot, Into::into).voter_ids().collect();
+        if log.vote().leader_id.node_id == id && voters.len() > 1 && voters.contains(&id) {
+            store.resign();
         }
-        let seat = Seat { node: identity.node_id, directory: identity.directory, address, voter: true };
-        let store = LogStore::<Uring>::open(data_dir).await?;
-        let machine = Machine::<Uring>::open(data_dir, store.purged()).await?;
-        let image = machine.image();
-        let config = Config {
-            heartbeat_interval: 100,
-            election_timeout_min: 300,
-            election_timeout_max: 600,
-            snapshot_policy: SnapshotPolicy::LogsSinceLast(ENTRIES_BETWEEN_SNAPSHOTS),
-            max_in_snapshot_log_to_keep: 0,
-            ..Config::default()
+        let peers = Rc::new(Peers::new(id, address.clone(), me.clone()));
+        let raft = Raft::new(id, raft_config(&config), Network(peers.clone()), store, machine).await?;
+        // openraft's metrics are blank until its task has run.
+        raft.with_raft_state(|_| ()).await?;
+        let member = Member {
+            node: identity.node_id,
+            directory: identity.directory,
+            address,
+            may_vote: config.cluster.controller_listener.is_some(),
+            intent: Intent::Stay,
         };
-        let raft = Raft::new(identity.raft_id, Arc::new(config.validate()?), NoPeers, store, machine).await?;
-        if !raft.is_initialized().await? {
-            raft.initialize(BTreeMap::from([(identity.raft_id, Member { node: identity.node_id })])).await?;
-        }
-        raft.wait(None).state(ServerState::Leader, "leading a quorum of one").await?;
-        raft.ensure_linearizable().await?;
-        Ok(Self { raft, image, seat, changed: Rc::default() })
+        let (started, state) = (Uring::now(), State::default());
+        Ok(Self(Rc::new(Node { config, me, identity, id, member, raft, log, applied, peers, started, state })))
     }
+}
+
+/// `election.rs` does the work of openraft's timers. What is left of them is that a vote is refused for
+/// `election_timeout_max` after a leader's last call, and that a call may take `heartbeat_interval`.
+fn raft_config(config: &BrokerConfig) -> Arc<Config> {
+    Arc::new(Config {
+        enable_tick: false,
+        enable_elect: false,
+        enable_heartbeat: false,
+        heartbeat_interval: 60_000,
+        election_timeout_min: 0,
+        election_timeout_max: 1,
+        snapshot_policy: SnapshotPolicy::LogsSinceLast(ENTRIES_BETWEEN_SNAPSHOTS),
+        max_in_snapshot_log_to_keep: if config.cluster.has_peers() { ENTRIES_KEPT_FOR_PEERS } else { 0 },
+        max_payload_entries: ENTRIES_BETWEEN_SNAPSHOTS,
+        ..Config::default()
+    })
 }
 
 pub async fn verify_files<P: Platform>(data_dir: &Path) -> Result<(), StorageError> {
@@ -96,94 +116,52 @@ pub async fn verify_files<P: Platform>(data_dir: &Path) -> Result<(), StorageErr
     machine::ENVELOPE.load::<P>(&log_file::metadata_dir(data_dir).join("snapshot")).await.map(drop)
 }
 
-impl log::MetadataLog for Quorum {
+impl MetadataLog for Quorum {
     fn image(&self) -> Image {
-        self.image.borrow().clone()
+        self.0.applied.image.borrow().clone()
     }
 
     fn roster(&self) -> Roster {
-        Roster { leader: Some(self.seat.node), members: vec![self.seat.clone()] }
+        let seats = seats::seats(self.0.applied.membership.borrow().membership());
+        let members = seats.into_iter().map(|(_, seat)| seat).collect();
+        Roster { leader: self.0.leader().map(|leader| leader.node), members }
     }
 
     fn changed(&self) -> &Signal {
-        &self.changed
+        &self.0.applied.changed
     }
 
     async fn run(&self) -> anyhow::Error {
-        let stopped = self.raft.wait(None).metrics(|now| now.running_state.is_err(), "a failure").await;
-        anyhow::anyhow!("the metadata log has failed: {:?}", stopped.map(|now| now.running_state))
+        let node = &self.0;
+        let taking_part = async {
+            node.enter().await?;
+            let duties = or(node.keep_a_leader(), or(node.keep_time(), node.keep_seats_in_order()));
+            or(node.keep_seat(), async { Ok(duties.await) }).await
+        };
+        let stopped = async {
+            let Err(error) = taking_part.await;
+            error
+        };
+        or(node.watch(), stopped).await
     }
 
-    async fn answer(&self, _: &Hello, _: Bytes) -> Option<Bytes> {
-        None
+    async fn answer(&self, caller: &Hello, call: Bytes) -> Option<Bytes> {
+        self.0.answer(caller, &call).await
     }
 
     async fn close(&self) {
-        self.raft.shutdown().await.ok();
+        self.0.raft.shutdown().await.ok();
     }
 
     async fn propose(&self, change: Change) -> Result<bool, NotLeading> {
-        let applied = self.raft.client_write(change).await.map_err(|_| NotLeading)?.data;
-        self.changed.raise();
-        Ok(applied)
+        self.0.propose(change).await
     }
 
-    async fn change_seat(&self, _: SeatChange) -> Result<Result<(), Refusal>, NotLeading> {
-        Err(NotLeading)
+    async fn change_seat(&self, change: SeatChange) -> Result<Result<(), Refusal>, NotLeading> {
+        self.0.change_seat(change).await
     }
 
     fn report(&self) -> Result<QuorumReport, NotLeading> {
-        Err(NotLeading)
-    }
-}
-
-impl super::controller::MetadataLog for Quorum {
-    async fn propose(&self, change: Change) -> anyhow::Result<bool> {
-        Ok(self.raft.client_write(change).await.context("cannot write to the metadata log")?.data)
-    }
-
-    fn image(&self) -> Image {
-        self.image.borrow().clone()
-    }
-}
-
-/// The network of a quorum whose only member is this node. openraft has no reason to call it.
-struct NoPeers;
-
-fn no_peers() -> Unreachable {
-    Unreachable::new(&io::Error::other("this broker has no peer listener"))
-}
-
-impl RaftNetworkFactory<Types> for NoPeers {
-    type Network = Self;
-
-    async fn new_client(&mut self, _: u64, _: &Member) -> Self {
-        Self
-    }
-}
-
-type CallError = RPCError<u64, Member, RaftError<u64>>;
-
-impl RaftNetwork<Types> for NoPeers {
-    async fn append_entries(
-        &mut self,
-        _: AppendEntriesRequest<Types>,
-        _: RPCOption,
-    ) -> Result<AppendEntriesResponse<u64>, CallError> {
-        Err(no_peers().into())
-    }
-
-    async fn vote(&mut self, _: VoteRequest<u64>, _: RPCOption) -> Result<VoteResponse<u64>, CallError> {
-        Err(no_peers().into())
-    }
-
-    async fn full_snapshot(
-        &mut self,
-        _: Vote<u64>,
-        _: Snapshot<Types>,
-        _: impl Future<Output = ReplicationClosed> + 'static,
-        _: RPCOption,
-    ) -> Result<SnapshotResponse<u64>, StreamingError<Types, Fatal<u64>>> {
-        Err(no_peers().into())
+        self.0.report()
     }
 }

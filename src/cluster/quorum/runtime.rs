@@ -13,6 +13,10 @@ use openraft::{AsyncRuntime, TokioInstant};
 use crate::platform::uring::Uring;
 use crate::platform::{Platform, Priority};
 
+/// openraft times only its calls to peers, and gives a vote less time than a leader's lease, which we keep
+/// near zero. A call must outlast a slow disk, and one to a dead peer ends with its connection.
+const CALL_LIMIT_MIN: Duration = Duration::from_secs(60);
+
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Runtime;
 
@@ -79,7 +83,7 @@ impl AsyncRuntime for Runtime {
     }
 
     fn timeout<R, F: Future<Output = R>>(limit: Duration, work: F) -> Timeout<F> {
-        Timeout { work: Box::pin(work), expiry: Self::sleep(limit) }
+        Timeout { work: Box::pin(work), expiry: Self::sleep(limit.max(CALL_LIMIT_MIN)) }
     }
 
     fn timeout_at<R, F: Future<Output = R>>(deadline: TokioInstant, work: F) -> Timeout<F> {

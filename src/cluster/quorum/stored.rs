@@ -6,9 +6,11 @@ use std::path::Path;
 use openraft::{CommittedLeaderId, EntryPayload, LogId, Membership, Vote};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 use super::Types;
 use crate::cluster::image::Change;
+use crate::config::Endpoint;
 use crate::storage::Damage;
 use crate::types::NodeId;
 
@@ -28,6 +30,29 @@ pub fn decode<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T, Damag
 #[serde(deny_unknown_fields)]
 pub struct Member {
     pub node: NodeId,
+    pub directory: Uuid,
+    pub address: Option<Endpoint>,
+    /// Whether it has a controller listener, which a new voter needs.
+    pub may_vote: bool,
+    pub intent: Intent,
+}
+
+/// What is still to be done about a member. It is in the log, so any leader can finish it, and only once.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Intent {
+    #[default]
+    Stay,
+    /// It becomes a voter when it has caught up.
+    Promote,
+    /// Its node has come back with another directory.
+    Retire,
+}
+
+impl Member {
+    pub fn intending(&self, intent: Intent) -> Self {
+        Self { intent, ..self.clone() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -104,6 +129,20 @@ enum Payload {
     Blank,
     Change(Change),
     Members(Members),
+}
+
+impl Entry {
+    /// The first entry of a cluster's log, the same on every founder.
+    pub fn charter(founders: Members) -> Self {
+        Self { id: LogId::default().into(), payload: Payload::Members(founders) }
+    }
+
+    pub fn members(&self) -> Option<&Members> {
+        match &self.payload {
+            Payload::Members(members) => Some(members),
+            _ => None,
+        }
+    }
 }
 
 impl From<openraft::Entry<Types>> for Entry {
