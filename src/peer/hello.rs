@@ -18,7 +18,8 @@ pub fn is_hello(frame: &[u8]) -> bool {
 }
 
 pub fn is_cluster_id(text: &str) -> bool {
-    text.len() <= CLUSTER_ID_MAX_BYTES && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+    text.len() <= CLUSTER_ID_MAX_BYTES
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
 }
 
 /// This node, as every one of its threads presents it.
@@ -69,7 +70,9 @@ impl Me {
                     hello.version
                 )
             }
-            (_, Some(theirs), _) if !is_cluster_id(theirs) => format!("node {caller} gave a malformed cluster id"),
+            (_, Some(theirs), _) if !is_cluster_id(theirs) => {
+                format!("node {caller} gave a malformed cluster id")
+            }
             (Some(ours), Some(theirs), _) if ours != theirs => {
                 format!("node {me} belongs to cluster {ours}, and node {caller} to cluster {theirs}")
             }

@@ -44,12 +44,18 @@ impl Node {
         }
         self.peers.heard_at(from, address.as_ref());
         // The handshake lets in anyone if either side has no cluster yet, so it is checked again.
-        let is_ours = to.is_some() && caller.cluster_id.is_some() && caller.cluster_id.as_ref() == self.me.cluster_id.get();
+        let is_ours = to.is_some()
+            && caller.cluster_id.is_some()
+            && caller.cluster_id.as_ref() == self.me.cluster_id.get();
         Some(match question {
             Question::Introduce { founding } => give(self.introduce(from, founding)),
             Question::Join(applicant) => {
                 self.is_plausible(caller, &applicant).then_some(())?;
-                reply(self.admit(from, &applicant).await.map_err(|_| format!("node {node} is not the controller")))
+                reply(
+                    self.admit(from, &applicant)
+                        .await
+                        .map_err(|_| format!("node {node} is not the controller")),
+                )
             }
             _ if !is_ours => decline(format!("node {node} has not joined the caller's cluster")),
             Question::Probe { vote, applied } => give(self.answer_probe(from, vote.into(), applied)),
@@ -84,7 +90,10 @@ impl Node {
         let Application { member, cluster_id, .. } = applicant;
         member.node == caller.from
             && member.node.0 >= 0
-            && member.address.as_ref().is_some_and(|address| address.to_string().parse().as_ref() == Ok(address))
+            && member
+                .address
+                .as_ref()
+                .is_some_and(|address| address.to_string().parse().as_ref() == Ok(address))
             && (cluster_id.is_none() || cluster_id.as_ref() == self.me.cluster_id.get())
     }
 }

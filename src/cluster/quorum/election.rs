@@ -36,7 +36,10 @@ pub type Pulses = BTreeMap<u64, Option<Pulse>>;
 pub enum Prospect {
     Follow(u64),
     /// These would vote for this node, and this many voters have a better claim.
-    Stand { supporters: Vec<u64>, betters: u32 },
+    Stand {
+        supporters: Vec<u64>,
+        betters: u32,
+    },
     Wait,
 }
 
@@ -135,7 +138,8 @@ impl Node {
             let mut able_since = None;
             while !self.leads() && self.membership().log_id() == membership.log_id() {
                 let (now, turn) = (Uring::now(), self.config.cluster.session_timeout);
-                let all_answered = others.iter().all(|id| lost == Some(*id) || pulses.borrow().contains_key(id));
+                let all_answered =
+                    others.iter().all(|id| lost == Some(*id) || pulses.borrow().contains_key(id));
                 let prospect = prospect(self.id, self.pulse(), membership.membership(), &pulses.borrow());
                 match prospect {
                     Prospect::Follow(_) => return prospect,
@@ -184,7 +188,8 @@ impl Node {
         or(self.peers.canvassed.until(all_answered), stirred.until(|| self.log.vote() > asked)).await;
         // The last answer may still be in openraft's queue behind the first of these.
         vote().await;
-        let Some(won) = vote().await.filter(|vote| vote.committed && vote.leader_id.node_id == self.id) else {
+        let Some(won) = vote().await.filter(|vote| vote.committed && vote.leader_id.node_id == self.id)
+        else {
             return false;
         };
         stirred.until(|| self.is_in_office() || self.log.vote() > won).await;

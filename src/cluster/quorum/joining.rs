@@ -86,14 +86,16 @@ impl Node {
         if founding && own.empty && caller != self.id {
             self.state.promises.update(|count| count + 1);
         }
-        let charter = self.log.charter().filter(|it| Membership::from(it.clone()).get_node(&caller).is_some());
+        let charter =
+            self.log.charter().filter(|it| Membership::from(it.clone()).get_node(&caller).is_some());
         let is_member = self.applied.membership.borrow().membership().get_node(&caller).is_some();
         Introduction { knows_caller: is_member || charter.is_some(), charter, ..own }
     }
 
     pub async fn ask_introduction(&self, dialer: &Dialer, founding: bool) -> Result<Introduction, String> {
         let asking = exchange(dialer, self.peers.encode(None, Question::Introduce { founding }));
-        let answer: Introduction = timeout::<Uring, _>(INTRODUCTION_LIMIT, asking).await.ok_or("it is silent")??;
+        let answer: Introduction =
+            timeout::<Uring, _>(INTRODUCTION_LIMIT, asking).await.ok_or("it is silent")??;
         if !answer.cluster_id.as_deref().is_none_or(is_cluster_id) {
             return Err("its cluster id is malformed".to_owned());
         }
@@ -105,25 +107,39 @@ impl Node {
         let (cluster, membership) = (&self.config.cluster, self.membership());
         let voters = membership.voter_ids().filter_map(|id| membership.membership().get_node(&id));
         let recorded = voters.filter_map(|voter| Some(((Some(voter.node), voter.address.clone()?), false)));
-        let servers = cluster.bootstrap_servers.iter().map(|it| ((None, it.clone()), cluster.voters.is_empty()));
+        let servers =
+            cluster.bootstrap_servers.iter().map(|it| ((None, it.clone()), cluster.voters.is_empty()));
         let listed = cluster.voters.iter().map(|(node, address)| ((Some(*node), address.clone()), true));
-        recorded.chain(servers).chain(listed).filter(|((node, _), _)| *node != Some(self.member.node)).collect()
+        recorded
+            .chain(servers)
+            .chain(listed)
+            .filter(|((node, _), _)| *node != Some(self.member.node))
+            .collect()
     }
 
     async fn survey(&self, inquiry: &mut Inquiry, founding: bool) -> Survey {
         let (own, nodes) = (self.introduction(), self.nodes_to_ask());
         inquiry.dialers.retain(|key, _| nodes.contains_key(key));
         for key in nodes.keys() {
-            inquiry.dialers.entry(key.clone()).or_insert_with(|| self.peers.dial_as_stranger(key.0, key.1.clone()));
+            inquiry
+                .dialers
+                .entry(key.clone())
+                .or_insert_with(|| self.peers.dial_as_stranger(key.0, key.1.clone()));
         }
-        let asking = nodes.into_iter().zip(inquiry.dialers.values()).map(async |(((node, address), counts), dialer)| {
-            let answer = self.ask_introduction(dialer, founding).await;
-            answer.iter().for_each(|answer| self.peers.heard_at(answer.id, answer.member.address.as_ref()));
-            Finding { node, address, counts, answer }
-        });
+        let asking = nodes.into_iter().zip(inquiry.dialers.values()).map(
+            async |(((node, address), counts), dialer)| {
+                let answer = self.ask_introduction(dialer, founding).await;
+                answer
+                    .iter()
+                    .for_each(|answer| self.peers.heard_at(answer.id, answer.member.address.as_ref()));
+                Finding { node, address, counts, answer }
+            },
+        );
         let mut findings = join_all(asking).await;
         // A bootstrap server may be this node under another name.
-        findings.retain(|finding| !finding.answer.as_ref().is_ok_and(|it| it.id == own.id && it.member == own.member));
+        findings.retain(|finding| {
+            !finding.answer.as_ref().is_ok_and(|it| it.id == own.id && it.member == own.member)
+        });
         Survey { own, findings }
     }
 
@@ -148,7 +164,9 @@ impl Node {
             }
             founding = !survey.own.listed.is_empty() && survey.is_founder() && survey.all_are_empty();
             // After a promise to a founder, an older answer may be the last word of that founder's wiped self.
-            if let Some(cluster_id) = survey.cluster_to_join().filter(|_| promises == self.state.promises.get()) {
+            if let Some(cluster_id) =
+                survey.cluster_to_join().filter(|_| promises == self.state.promises.get())
+            {
                 if let Some(host) = survey.of_cluster(cluster_id).find(|answer| answer.knows_caller) {
                     return self.store_cluster(cluster_id.to_owned(), host.charter.clone()).await;
                 }
@@ -210,7 +228,8 @@ impl Node {
         let membership = self.membership();
         self.is_controller()
             || matches!(self.stance(), Stance::Following { seated: true, .. })
-                && seats::holder(membership.membership(), self.member.node).is_some_and(|(id, _)| id == self.id)
+                && seats::holder(membership.membership(), self.member.node)
+                    .is_some_and(|(id, _)| id == self.id)
                 && seats::update(membership.membership(), self.id, &self.member).is_none()
     }
 
@@ -235,7 +254,10 @@ impl Node {
         loop {
             let survey = self.survey(&mut inquiry, false).await;
             let warnings = survey.strangers().map_err(|why| anyhow!(why))?;
-            warnings.iter().filter(|it| !warned.contains(*it)).for_each(|warning| tracing::warn!("{warning}"));
+            warnings
+                .iter()
+                .filter(|it| !warned.contains(*it))
+                .for_each(|warning| tracing::warn!("{warning}"));
             warned = warnings;
             if !self.is_seated() {
                 self.apply_for_seat(&survey, cluster_id).await?;

@@ -109,7 +109,8 @@ impl Node {
         let _turn = self.seating_turn().await?;
         // A voter that died a moment ago must not count, so only probes from now on do.
         let asked = Uring::now();
-        let is_fit = |id| self.is_fit(id) && (id == self.id || self.contact(id).is_some_and(|it| it.at > asked));
+        let is_fit =
+            |id| self.is_fit(id) && (id == self.id || self.contact(id).is_some_and(|it| it.at > asked));
         let steps = loop {
             let may_wait = Uring::now() < asked + self.config.cluster.session_timeout;
             match seats::plan(self.membership().membership(), change, is_fit) {
@@ -138,7 +139,9 @@ impl Node {
             Ok(Some(step)) => {
                 self.take_step(step).await?;
                 let (node, address) = (applicant.member.node, applicant.member.address.as_ref());
-                address.inspect(|address| tracing::info!("node {node} is a member of the cluster, at {address}"));
+                address.inspect(|address| {
+                    tracing::info!("node {node} is a member of the cluster, at {address}")
+                });
             }
             Err(objection) => {
                 // A deposed leader may not know the latest members, and a refusal is final.
@@ -155,7 +158,11 @@ impl Node {
         let (membership, node) = (self.membership(), applicant.member.node);
         let (holder, member) = seats::holder(membership.membership(), node)?;
         // A member that has not moved is itself, and one that was replaced is told that instead.
-        if if holder == id { member.address == applicant.member.address } else { applicant.cluster_id.is_some() } {
+        if if holder == id {
+            member.address == applicant.member.address
+        } else {
+            applicant.cluster_id.is_some()
+        } {
             return None;
         }
         let address = member.address.clone()?;
@@ -190,7 +197,10 @@ impl Node {
                 let ticks = before.get(&id).unwrap_or(&0) + 1;
                 unreachable_ticks.insert(id, ticks);
                 if ticks % WARNING_TICKS == 0 {
-                    tracing::warn!("node {} is running, and cannot be reached at {address}: {why}", member.node);
+                    tracing::warn!(
+                        "node {} is running, and cannot be reached at {address}: {why}",
+                        member.node
+                    );
                 }
             }
         }

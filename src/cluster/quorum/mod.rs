@@ -90,7 +90,19 @@ impl Quorum {
             intent: Intent::Stay,
         };
         let (started, state) = (Uring::now(), State::default());
-        Ok(Self(Rc::new(Node { config, me, identity, id, member, raft, log, applied, peers, started, state })))
+        Ok(Self(Rc::new(Node {
+            config,
+            me,
+            identity,
+            id,
+            member,
+            raft,
+            log,
+            applied,
+            peers,
+            started,
+            state,
+        })))
     }
 }
 
@@ -163,5 +175,15 @@ impl MetadataLog for Quorum {
 
     fn report(&self) -> Result<QuorumReport, NotLeading> {
         self.0.report()
+    }
+}
+
+impl super::controller::MetadataLog for Quorum {
+    async fn propose(&self, change: Change) -> anyhow::Result<bool> {
+        self.0.propose(change).await.map_err(|_| anyhow::anyhow!("this node does not lead"))
+    }
+
+    fn image(&self) -> Image {
+        MetadataLog::image(self)
     }
 }

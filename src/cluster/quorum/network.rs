@@ -80,8 +80,13 @@ impl RaftNetwork<Types> for Line {
         })
     }
 
-    async fn vote(&mut self, request: VoteRequest<u64>, _: RPCOption) -> Result<VoteResponse<u64>, CallError> {
-        let question = Question::Vote { vote: request.vote.into(), last: request.last_log_id.map(Into::into) };
+    async fn vote(
+        &mut self,
+        request: VoteRequest<u64>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<u64>, CallError> {
+        let question =
+            Question::Vote { vote: request.vote.into(), last: request.last_log_id.map(Into::into) };
         let answer = self.peers.ask(self.to, question).await;
         self.peers.note_canvassed(self.to, request.vote.leader_id.term);
         let Voted { vote, granted, last } = answer.map_err(unreachable)?;

@@ -9,9 +9,9 @@ use super::messages::Application;
 use super::stored::{Intent, Member};
 use crate::cluster::log::{Seat, SeatChange};
 use crate::cluster::{Refusal, refuse};
+use crate::config::VOTERS_MAX;
 use crate::types::NodeId;
 
-pub const VOTERS_MAX: usize = 9;
 pub const MEMBERS_MAX: usize = 1000;
 
 pub type Step = openraft::ChangeMembers<u64, Member>;
@@ -66,7 +66,9 @@ pub fn admit(membership: &Membership, id: u64, applicant: &Application) -> Resul
     }
     if let Some(cluster) = &applicant.cluster_id {
         let fate = match before {
-            Some(_) => format!("another data directory has replaced this one as node {node} of cluster {cluster}"),
+            Some(_) => {
+                format!("another data directory has replaced this one as node {node} of cluster {cluster}")
+            }
             None => format!("node {node} has been removed from cluster {cluster}"),
         };
         return Err(format!("{fate}; to join again, start it with an empty data directory"));
@@ -111,10 +113,13 @@ pub fn plan(
     change: SeatChange,
     is_fit: impl Fn(u64) -> bool,
 ) -> Result<Vec<Step>, Refusal> {
-    use ResponseError::{BrokerIdNotRegistered, DuplicateVoter, InvalidRequest, RequestTimedOut, VoterNotFound};
+    use ResponseError::{
+        BrokerIdNotRegistered, DuplicateVoter, InvalidRequest, RequestTimedOut, VoterNotFound,
+    };
     let (SeatChange::AddVoter(node) | SeatChange::RemoveVoter(node) | SeatChange::Forget(node)) = change;
     let Some((id, member)) = holder(membership, node) else {
-        let error = if matches!(change, SeatChange::Forget(_)) { BrokerIdNotRegistered } else { VoterNotFound };
+        let error =
+            if matches!(change, SeatChange::Forget(_)) { BrokerIdNotRegistered } else { VoterNotFound };
         return refuse(error, format!("node {node} is not a member of this cluster"));
     };
     let mut voters: BTreeSet<_> = membership.voter_ids().collect();
@@ -124,9 +129,14 @@ pub fn plan(
     let step = match (change, voters.contains(&id)) {
         (SeatChange::Forget(_), false) => return Ok(vec![Step::RemoveNodes(only)]),
         (SeatChange::Forget(_), true) => {
-            return refuse(InvalidRequest, format!("node {node} is a voter; remove it from the voters first"));
+            return refuse(
+                InvalidRequest,
+                format!("node {node} is a voter; remove it from the voters first"),
+            );
         }
-        (SeatChange::AddVoter(_), true) => return refuse(DuplicateVoter, format!("node {node} is a voter already")),
+        (SeatChange::AddVoter(_), true) => {
+            return refuse(DuplicateVoter, format!("node {node} is a voter already"));
+        }
         (SeatChange::AddVoter(_), false) if !member.may_vote => {
             let fix = "give it one with listeners and controller.listener.names, and restart it";
             return refuse(InvalidRequest, format!("node {node} has no controller listener; {fix}"));
@@ -142,7 +152,9 @@ pub fn plan(
             Step::AddVoterIds(only)
         }
         (SeatChange::RemoveVoter(_), false) if settle.is_some() => return Ok(Vec::from_iter(settle)),
-        (SeatChange::RemoveVoter(_), false) => return refuse(VoterNotFound, format!("node {node} is not a voter")),
+        (SeatChange::RemoveVoter(_), false) => {
+            return refuse(VoterNotFound, format!("node {node} is not a voter"));
+        }
         (SeatChange::RemoveVoter(_), true) if voters.len() == 1 => {
             return refuse(InvalidRequest, format!("node {node} is the last voter; add another first"));
         }
@@ -154,7 +166,10 @@ pub fn plan(
     if !is_most_of(&voters, &is_fit) {
         let absent = voters.iter().filter(|id| !is_fit(**id)).filter_map(|id| membership.get_node(id));
         let absent = absent.map(|member| format!("node {}", member.node)).collect::<Vec<_>>().join(" and ");
-        return refuse(RequestTimedOut, format!("that would leave no majority of the voters running, without {absent}"));
+        return refuse(
+            RequestTimedOut,
+            format!("that would leave no majority of the voters running, without {absent}"),
+        );
     }
     Ok(settle.into_iter().chain([step]).collect())
 }

@@ -49,7 +49,9 @@ impl Survey {
     }
 
     pub fn of_cluster(&self, cluster_id: &str) -> impl Iterator<Item = &Introduction> {
-        self.answers().map(|(_, answer)| answer).filter(move |it| it.cluster_id.as_deref() == Some(cluster_id))
+        self.answers()
+            .map(|(_, answer)| answer)
+            .filter(move |it| it.cluster_id.as_deref() == Some(cluster_id))
     }
 
     pub fn all_are_empty(&self) -> bool {
@@ -65,7 +67,8 @@ impl Survey {
     pub fn charter(&self) -> Option<Members> {
         let mut founders = BTreeMap::from([(self.own.id, self.own.member.clone())]);
         for finding in self.findings.iter().filter(|finding| finding.counts) {
-            let agrees = |answer: &&Introduction| !answer.listed.is_empty() && answer.listed == self.own.listed;
+            let agrees =
+                |answer: &&Introduction| !answer.listed.is_empty() && answer.listed == self.own.listed;
             let answer = finding.answer.as_ref().ok().filter(agrees)?;
             founders.insert(answer.id, answer.member.clone());
         }
@@ -115,7 +118,8 @@ impl Survey {
                 warnings.push(format!("{fact}, so it takes no part in this one"));
                 continue;
             }
-            let fix = "each has run alone, and two clusters cannot be merged: empty the data directory of one";
+            let fix =
+                "each has run alone, and two clusters cannot be merged: empty the data directory of one";
             if self.own.uptime <= answer.uptime {
                 return Err(format!("{fact}; {fix}"));
             }
@@ -129,7 +133,8 @@ impl Survey {
         let obstacle = |finding: &Finding| match &finding.answer {
             Err(why) => format!("{finding} does not answer ({why})"),
             Ok(Introduction { cluster_id: Some(cluster), leader, .. }) => {
-                let controller = leader.as_ref().map_or("no controller".into(), |it| format!("a controller at {}", it.1));
+                let controller =
+                    leader.as_ref().map_or("no controller".into(), |it| format!("a controller at {}", it.1));
                 printable(&format!("{finding} is in cluster {cluster} and knows of {controller}"))
             }
             Ok(_) if self.own.listed.is_empty() && self.own.empty => {

@@ -1,10 +1,12 @@
-use std::cell::Cell;
-use std::path::PathBuf;
+use std::cell::{Cell, RefCell};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
-use openraft::storage::RaftLogStorage;
+use openraft::storage::{RaftLogStorage, RaftStateMachine};
 use openraft::testing::{StoreBuilder, Suite};
+use openraft::{CommittedLeaderId, EntryPayload, LogId, RaftSnapshotBuilder, Vote};
 
-use super::*;
+use crate::cluster::quorum::{LogStore, Machine, Types, create_empty_log};
 use crate::platform::Platform;
 use crate::platform::sim::{Disk, Sim};
 
@@ -73,5 +75,33 @@ fn a_flipped_bit_before_the_last_frame_is_refused() {
         damaged.tamper("/metadata/log", |file| file[at] ^= 1);
         let refusal = Sim::run(1, damaged, saved_term()).0.unwrap_err().to_string();
         assert!(refusal.starts_with("/metadata/log is damaged"), "byte {at}: {refusal}");
+    }
+}
+
+#[test]
+fn a_power_cut_while_a_snapshot_is_installed_leaves_a_log_that_opens() {
+    async fn open() -> Result<(LogStore<Sim>, Machine<Sim>), crate::storage::StorageError> {
+        let store = LogStore::<Sim>::open(Path::new("/")).await?;
+        let machine = Machine::open(Path::new("/"), store.purged()).await?;
+        Ok((store.purging_behind(machine.coverage()), machine))
+    }
+    for seed in 0..20 {
+        let history = Rc::new(RefCell::new(Vec::new()));
+        let steps = history.clone();
+        Sim::run(seed, Disk::default(), async move {
+            create_empty_log::<Sim>(Path::new("/")).await.unwrap();
+            let (mut store, mut machine) = open().await.unwrap();
+            let log_id = LogId::new(CommittedLeaderId::new(1, 1), 9);
+            machine.apply([openraft::Entry { log_id, payload: EntryPayload::Blank }]).await.unwrap();
+            let mut builder = machine.get_snapshot_builder().await;
+            Sim::observe(move |disk| steps.borrow_mut().push(disk.clone()));
+            let (purged, saved) =
+                futures_lite::future::zip(store.purge(log_id), builder.build_snapshot()).await;
+            assert!(purged.is_ok() && saved.is_ok());
+        });
+        let mut random = fastrand::Rng::with_seed(seed);
+        for disk in history.take() {
+            Sim::run(seed, disk.after_power_cut(&mut random), async { open().await.map(drop) }).0.unwrap();
+        }
     }
 }

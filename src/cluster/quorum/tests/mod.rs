@@ -1,0 +1,6 @@
+mod elections;
+mod founding;
+mod harness;
+mod members;
+mod rules;
+mod stores;
