@@ -9,6 +9,9 @@ use crate::cluster::image::{Record, Scope};
 use crate::config::{Edit, Overrides};
 use crate::types::NodeId;
 
+/// Set for one broker, these would count only while that one is the controller.
+const CONTROLLER_KEYS: [&str; 2] = ["min.insync.replicas", "unclean.leader.election.enable"];
+
 /// What a request about settings names.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Resource {
@@ -60,9 +63,10 @@ fn alter(draft: &mut Draft<'_>, alteration: &Alteration) -> Result<(), Refusal> 
     if let Resource::Topic(name) = &alteration.resource {
         keep_compacted(name, &mut values)?;
     }
-    // Leader and controller must agree on it, whichever brokers they are.
-    if matches!(scope, Scope::Broker(_)) && values.contains_key("min.insync.replicas") {
-        return refuse(InvalidConfig, "Set min.insync.replicas for a topic or for all brokers, not for one.");
+    if let (Scope::Broker(_), Some(key)) =
+        (scope, CONTROLLER_KEYS.iter().find(|key| values.contains_key(**key)))
+    {
+        return refuse(InvalidConfig, format!("Set {key} for a topic or for all brokers, not for one."));
     }
     if values != *present {
         draft.add(Record::Configs { scope, values });

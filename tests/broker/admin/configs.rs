@@ -88,7 +88,12 @@ fn the_broker_describes_what_it_runs_with_and_only_writable_keys_can_be_set() {
     assert!(all.iter().filter(|entry| !entry.read_only).count() > 20);
     for entry in all {
         let edit = edits(THIS_BROKER, &[(&entry.name, SET, entry.value.as_deref().or(Some("1")))]);
-        assert_eq!(alter(&mut client, 1, vec![edit]), [if entry.read_only { 42 } else { 0 }], "{entry:?}");
+        let code = match &*entry.name {
+            "min.insync.replicas" | "unclean.leader.election.enable" => 40,
+            _ if entry.read_only => 42,
+            _ => 0,
+        };
+        assert_eq!(alter(&mut client, 1, vec![edit]), [code], "{entry:?}");
     }
 }
 
@@ -207,14 +212,14 @@ fn each_bad_edit_gets_kafkas_code_and_changes_nothing() {
     let mut client = broker.client();
     client.create("t", 1, &[("max.compaction.lag.ms", "5")]);
     let before = [T, THIS_BROKER, CLUSTER].map(|resource| describe(&mut client, resource));
-    let long = "0:1,".repeat(2000);
+    let long = format!("{:0>5000}", 1);
     let cases = [
         (T, ("retention.ms", SET, Some("x")), 40),
         (T, ("unknown", SET, Some("1")), 40),
         (T, ("retention.ms", APPEND, Some("1")), 40),
         (T, ("cleanup.policy", APPEND, Some("other")), 40),
         (T, ("min.compaction.lag.ms", SET, Some("6")), 40),
-        (T, ("leader.replication.throttled.replicas", SET, Some(&*long)), 40),
+        (T, ("retention.ms", SET, Some(&*long)), 40),
         (T, ("retention.ms", SET, None), 42),
         (T, ("retention.ms", 9, Some("1")), 42),
         (T, ("compression.type", DELETE, None), 42),

@@ -213,6 +213,9 @@ pub fn edit_on_broker(p: &mut Probe) {
     p.refuse("append to a number", &editing(broker, &[(APPEND, "log.retention.ms", "1")]));
     p.either("unknown key", &editing(broker, &[(SET, "no.such.key", "1")]).with_validate_only(true));
     p.either("threads", &editing(broker, &[(SET, "num.io.threads", "9")]).with_validate_only(true));
+    p.refuse("one broker's minimum", &editing(broker, &[(SET, "min.insync.replicas", "2")]));
+    let unclean = editing(broker, &[(SET, "unclean.leader.election.enable", "true")]);
+    p.either("one broker's unclean elections", &unclean.with_validate_only(true));
     compare(p, "edited", &all);
     p.observe("the new limit holds", 9, &produce_request(&name, vec![(0, sized(50_000))]));
     for resource in [broker, cluster] {

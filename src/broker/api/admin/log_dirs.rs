@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use kafka_protocol::ResponseError::{LogDirNotFound, ReplicaNotAvailable};
+use kafka_protocol::ResponseError::{LogDirNotFound, ReplicaNotAvailable, UnknownTopicOrPartition};
 use kafka_protocol::messages::alter_replica_log_dirs_response::{
     AlterReplicaLogDirPartitionResult, AlterReplicaLogDirTopicResult,
 };
@@ -77,7 +77,8 @@ pub async fn alter_replica_log_dirs<P: Platform>(
             let code = |index: i32| match usize::try_from(index).ok().and_then(|index| states.get(index)) {
                 _ if !is_own => LogDirNotFound.code(),
                 Some(state) if state.replicas.contains(&node.identity.node_id) => 0,
-                _ => ReplicaNotAvailable.code(),
+                Some(_) => ReplicaNotAvailable.code(),
+                None => UnknownTopicOrPartition.code(),
             };
             codes
                 .entry(&asked.name)
