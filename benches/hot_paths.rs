@@ -103,7 +103,9 @@ async fn time_commits(
     for index in 0..partitions as i32 {
         let id = PartitionId { index, ..PartitionId::default() };
         let spec = LogSpec { id, topic: "t".into(), epoch: Default::default(), config: Default::default() };
-        open.push(Partition::open(&store, &spec, None).await.unwrap());
+        let partition = Partition::open(&store, &spec, None).await.unwrap();
+        partition.assume(Some(Assignment { leader: Some(Default::default()), ..Default::default() }));
+        open.push(partition);
     }
     // The first journal file is made in the background.
     Uring::sleep(std::time::Duration::from_millis(100)).await;
@@ -113,7 +115,7 @@ async fn time_commits(
             partition.append(ValidBatch::trusted(batch.clone()), 0).unwrap().end
         };
         for (partition, end) in open.iter().zip(open.iter().map(append).collect::<Vec<_>>()) {
-            partition.committed(end).await;
+            partition.synced(end, partition.reign(), Acks::InSync).await.unwrap();
         }
     }
     let elapsed = started.elapsed();

@@ -75,7 +75,7 @@ impl Scope {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Registration {
     pub id: NodeId,
@@ -222,6 +222,10 @@ impl Image {
     /// The broker, unless it has another epoch than this.
     pub fn broker_at(&self, node: NodeId, epoch: u64) -> Option<&Broker> {
         self.brokers.get(&node).filter(|broker| broker.epoch == epoch)
+    }
+
+    pub fn epoch_of(&self, node: NodeId, incarnation: Uuid) -> Option<u64> {
+        self.brokers.get(&node).filter(|it| it.registration.incarnation == incarnation).map(|it| it.epoch)
     }
 
     pub fn partition(&self, id: PartitionId) -> Option<&PartitionState> {

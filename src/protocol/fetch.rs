@@ -12,7 +12,7 @@ const FIRST_FLEXIBLE: i16 = 12;
 /// Appends the whole frame to `out`.
 ///
 /// `records` holds each partition's slices, in the order that `response` lists partitions. The `records`
-/// fields of `response` are not sent, nor any tagged field but the diverging epoch.
+/// fields of `response` are not sent, nor any tagged field but the diverging epoch and the leaders.
 pub fn encode_fetch_response(
     correlation_id: i32,
     version: i16,
@@ -50,7 +50,7 @@ pub fn encode_fetch_response(
         }
         head.end_struct();
     }
-    head.end_struct();
+    head.end_response(response);
 
     let size = (head.bytes.len() - 4 + record_bytes) as i32;
     head.bytes[..4].copy_from_slice(&size.to_be_bytes());
@@ -81,7 +81,7 @@ impl Head {
         }
         self.length(partition.aborted_transactions.as_ref().map(Vec::len));
         for aborted in partition.aborted_transactions.iter().flatten() {
-            aborted.encode(&mut self.bytes, self.version).expect("every version has these fields");
+            self.encode(aborted);
         }
         if self.version >= 11 {
             self.bytes.put_i32(partition.preferred_read_replica.0);
@@ -89,20 +89,50 @@ impl Head {
     }
 
     fn end_partition(&mut self, partition: &PartitionData) {
-        let diverging = &partition.diverging_epoch;
-        if diverging.epoch < 0 || self.version < FIRST_FLEXIBLE {
+        let (diverging, leader) = (&partition.diverging_epoch, &partition.current_leader);
+        if self.version < FIRST_FLEXIBLE {
+            return;
+        }
+        self.bytes.put_u8(u8::from(diverging.epoch >= 0) + u8::from(leader.leader_id.0 >= 0));
+        if diverging.epoch >= 0 {
+            self.tagged(0, |field| field.encode(diverging));
+        }
+        if leader.leader_id.0 >= 0 {
+            self.tagged(1, |field| field.encode(leader));
+        }
+    }
+
+    fn end_response(&mut self, response: &FetchResponse) {
+        if response.node_endpoints.is_empty() {
             return self.end_struct();
         }
-        // One tagged field: its tag, then its size.
-        self.bytes.put_slice(&[1, 0, 13]);
-        diverging.encode(&mut self.bytes, self.version).expect("every flexible version has these fields");
+        self.bytes.put_u8(1);
+        self.tagged(0, |field| {
+            field.length(Some(response.node_endpoints.len()));
+            response.node_endpoints.iter().for_each(|endpoint| field.encode(endpoint));
+        });
+    }
+
+    fn tagged(&mut self, tag: u8, fill: impl FnOnce(&mut Self)) {
+        let mut field = Self { bytes: BytesMut::new(), version: self.version };
+        fill(&mut field);
+        self.bytes.put_u8(tag);
+        self.varint(field.bytes.len());
+        self.bytes.put(field.bytes);
+    }
+
+    fn encode(&mut self, part: &impl Encodable) {
+        part.encode(&mut self.bytes, self.version).expect("it is set only in versions that have it");
     }
 
     fn length(&mut self, length: Option<usize>) {
         if self.version < FIRST_FLEXIBLE {
             return self.bytes.put_i32(length.map_or(-1, |length| length as i32));
         }
-        let mut rest = length.map_or(0, |length| length + 1);
+        self.varint(length.map_or(0, |length| length + 1));
+    }
+
+    fn varint(&mut self, mut rest: usize) {
         while rest >= 0x80 {
             self.bytes.put_u8(rest as u8 | 0x80);
             rest >>= 7;
@@ -127,7 +157,9 @@ impl Head {
 
 #[cfg(test)]
 mod tests {
-    use kafka_protocol::messages::fetch_response::{AbortedTransaction, FetchableTopicResponse};
+    use kafka_protocol::messages::fetch_response::{
+        AbortedTransaction, FetchableTopicResponse, NodeEndpoint,
+    };
 
     use super::*;
     use crate::protocol::{encode_response, text};
@@ -166,6 +198,11 @@ mod tests {
                 for partition in topic.partitions.iter_mut().filter(|_| version >= 12 && seed % 2 == 0) {
                     (partition.diverging_epoch.epoch, partition.diverging_epoch.end_offset) =
                         (random.i32(0..), random.i64(..));
+                }
+                for partition in topic.partitions.iter_mut().filter(|_| version >= 16 && seed % 3 == 0) {
+                    partition.current_leader.leader_id = random.i32(0..).into();
+                    let host = text(&"h".repeat(random.usize(..200)));
+                    response.node_endpoints.push(NodeEndpoint::default().with_host(host));
                 }
                 response.responses.push(topic);
             }

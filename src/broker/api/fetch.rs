@@ -6,11 +6,14 @@ use std::time::Duration;
 use futures_lite::future::or;
 use futures_util::future::{join_all, select_all};
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::fetch_response::{EpochEndOffset, FetchableTopicResponse, PartitionData};
+use kafka_protocol::messages::fetch_response::{
+    EpochEndOffset, FetchableTopicResponse, NodeEndpoint, PartitionData,
+};
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 
+use super::redirects::Redirects;
 use super::scatter::{Item, Scatter, Slot};
-use super::{Call, ELEMENT_OVERHEAD_BYTES, Reply};
+use super::{Call, ELEMENT_OVERHEAD_BYTES, Reply, wait_limit};
 use crate::broker::shard::Shard;
 use crate::broker::view::ShardId;
 use crate::partition::Watermarks;
@@ -19,7 +22,6 @@ use crate::protocol::{Gathered, encode_fetch_response};
 use crate::storage::Fetched;
 use crate::types::{LeaderEpoch, Offset, PartitionId};
 
-const WAIT_MAX: Duration = Duration::from_secs(300);
 /// How much longer a fetch waits once others need its memory. Any less, and its client would spin.
 const CROWDED_WAIT: Duration = Duration::from_millis(100);
 const READ_COMMITTED: i8 = 1;
@@ -62,6 +64,7 @@ pub async fn fetch<P: Platform>(call: Call<P>, mut request: FetchRequest, frame_
     let mut records = Vec::new();
     let mut left_bytes = max_bytes(&call, &request);
     let mut first = true;
+    let (view, mut redirects) = (call.shard.view(), Redirects::default());
     for (topic, reads) in request.topics.iter().zip(reads) {
         let mut answer =
             FetchableTopicResponse::default().with_topic(topic.topic.clone()).with_topic_id(topic.topic_id);
@@ -70,7 +73,20 @@ pub async fn fetch<P: Platform>(call: Call<P>, mut request: FetchRequest, frame_
                 PartitionData::default().with_partition_index(asked.partition).with_high_watermark(-1);
             let mut slices = Vec::new();
             match read {
-                Err(error) => data.error_code = error.code(),
+                Err(error) => {
+                    data.error_code = error.code();
+                    if call.version >= 16
+                        && let Some((leader, epoch)) = redirects.add(
+                            &view,
+                            &call.client.listener,
+                            view.with_id(topic.topic_id),
+                            asked.partition,
+                            error,
+                        )
+                    {
+                        (data.current_leader.leader_id, data.current_leader.leader_epoch) = (leader, epoch);
+                    }
+                }
                 Ok(Found { marks, fetched, diverging }) => {
                     if let Some((epoch, end)) = diverging {
                         data.diverging_epoch =
@@ -103,6 +119,13 @@ pub async fn fetch<P: Platform>(call: Call<P>, mut request: FetchRequest, frame_
             response.responses.push(answer);
         }
     }
+    response.node_endpoints.extend(redirects.brokers().map(|broker| {
+        NodeEndpoint::default()
+            .with_node_id(broker.node_id)
+            .with_host(broker.host)
+            .with_port(broker.port)
+            .with_rack(broker.rack)
+    }));
     let mut frame = Gathered::default();
     encode_fetch_response(call.correlation_id, call.version, &response, records, &mut frame);
     Reply::Gathered(frame)
@@ -144,7 +167,7 @@ async fn poll<P: Platform>(
     budget: &Budget,
     reads: &mut [Vec<Read>],
 ) {
-    let mut deadline = P::now() + Duration::from_millis(request.max_wait_ms.max(0) as u64).min(WAIT_MAX);
+    let mut deadline = P::now() + wait_limit(request.max_wait_ms);
     let max_bytes = max_bytes(call, request);
     let min_bytes = (request.min_bytes.max(0) as usize).min(max_bytes.max(1));
     let partitions: usize = wanted.iter().map(|(_, items)| items.len()).sum();
@@ -219,7 +242,7 @@ async fn until_grown<P: Platform>(owner: Rc<Shard<P>>, seen: Vec<(PartitionId, u
     let Ok(watched) = watched.collect::<Result<Vec<_>, ResponseError>>() else { return };
     let grown =
         || watched.iter().map(|(partition, seen)| partition.watermarks().committed_bytes - seen).sum::<u64>();
-    while grown() < bytes && watched.iter().all(|(partition, _)| partition.admit(LeaderEpoch(-1)).is_ok()) {
+    while grown() < bytes && watched.iter().all(|(partition, _)| partition.check_leading().is_ok()) {
         select_all(watched.iter().map(|(partition, _)| partition.progress().next())).await;
     }
 }

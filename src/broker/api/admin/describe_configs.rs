@@ -53,9 +53,9 @@ pub async fn describe_configs<P: Platform>(
 
 fn look_up<P: Platform>(call: &Call<P>, asked: &DescribeConfigsResource) -> Result<Vec<Described>, Refusal> {
     let (node, view) = (&call.shard.node, call.shard.view());
-    let settings = view.image.settings(&node.config, node.identity.node_id);
+    let settings = view.image.settings(&node.config, node.me.node);
     let mut described =
-        match resource::parse(asked.resource_type, &asked.resource_name, node.identity.node_id, |_| false)? {
+        match resource::parse(asked.resource_type, &asked.resource_name, node.me.node, |_| false)? {
             Resource::Topic(name) => {
                 check_topic_name(&name)?;
                 let route = view.named(&name).or_else(|_| refuse(UnknownTopicOrPartition, ""))?;

@@ -76,7 +76,7 @@ pub async fn alter_replica_log_dirs<P: Platform>(
             let states = view.image.topic_named(&asked.name).map_or(&[][..], |topic| &topic.partitions);
             let code = |index: i32| match usize::try_from(index).ok().and_then(|index| states.get(index)) {
                 _ if !is_own => LogDirNotFound.code(),
-                Some(state) if state.replicas.contains(&node.identity.node_id) => 0,
+                Some(state) if state.replicas.contains(&node.me.node) => 0,
                 Some(_) => ReplicaNotAvailable.code(),
                 None => UnknownTopicOrPartition.code(),
             };

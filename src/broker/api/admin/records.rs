@@ -1,7 +1,9 @@
-//! DeleteRecords: moves the start of partitions up, and answers once that is durable.
+//! DeleteRecords: moves the start of partitions up, and answers once that is durable on the leader and known
+//! to every replica in sync.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use kafka_protocol::ResponseError;
@@ -10,12 +12,12 @@ use kafka_protocol::messages::delete_records_response::{
 };
 use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
 
-use crate::broker::api::Call;
 use crate::broker::api::scatter::{Item, Scatter, Slot};
+use crate::broker::api::{Call, wait_limit};
 use crate::broker::shard::Shard;
 use crate::broker::view::{Place, View};
 use crate::cluster::is_internal;
-use crate::platform::{Platform, Priority};
+use crate::platform::{Platform, Priority, timeout};
 use crate::types::Offset;
 
 /// The offset that stands for the high watermark.
@@ -49,9 +51,10 @@ pub async fn delete_records<P: Platform>(
         topics.push(DeleteRecordsTopicResult::default().with_name(name).with_partitions(answers));
     }
 
+    let patience = wait_limit(request.timeout_ms);
     let moves = scatter
         .into_shards()
-        .map(|(owner, items)| call.shard.on(owner, |owner| delete(owner.clone(), items)));
+        .map(|(owner, items)| call.shard.on(owner, move |owner| delete(owner.clone(), items, patience)));
     for ((topic, partition), start) in join_all(moves).await.into_iter().flatten() {
         let answer = &mut topics[topic].partitions[partition];
         match start {
@@ -77,10 +80,13 @@ fn admit(view: &View, name: &str, index: i32) -> Result<Place, ResponseError> {
 async fn delete<P: Platform>(
     owner: Rc<Shard<P>>,
     items: Vec<Item<Option<Offset>>>,
+    patience: Duration,
 ) -> Vec<(Slot, Result<Offset, ResponseError>)> {
-    let mut starts = Vec::with_capacity(items.len());
+    let (mut starts, deadline) = (Vec::with_capacity(items.len()), P::now() + patience);
     for Item { slot, id, value } in items {
-        starts.push((slot, owner.partition(id).and_then(|partition| partition.delete_records(value))));
+        let moved =
+            owner.partition(id).and_then(|partition| Ok((partition.delete_records(value)?, partition)));
+        starts.push((slot, moved));
         P::share_core().await;
     }
     // A checkpoint must not be dropped half done, so it has a task that outlives a client who leaves.
@@ -88,8 +94,19 @@ async fn delete<P: Platform>(
     P::spawn(Priority::Foreground, async move {
         report.send(owner.store.checkpoint().await.is_ok()).ok();
     });
-    if outcome.await != Ok(true) {
-        starts.iter_mut().for_each(|(_, start)| *start = start.and(Err(ResponseError::KafkaStorageError)));
+    let is_durable = outcome.await == Ok(true);
+    let mut answers = Vec::with_capacity(starts.len());
+    for (slot, moved) in starts {
+        let answer = async {
+            let (start, partition) = moved?;
+            if !is_durable {
+                return Err(ResponseError::KafkaStorageError);
+            }
+            let left = deadline.saturating_duration_since(P::now());
+            let spread = timeout::<P, _>(left, partition.deleted_everywhere(start)).await;
+            spread.ok_or(ResponseError::RequestTimedOut)?.map(|()| start)
+        };
+        answers.push((slot, answer.await));
     }
-    starts
+    answers
 }
