@@ -39,5 +39,12 @@ apis! {
         topics: array!(name: Text, partitions: array!(index: I32, replicas: Array(&I32))),
     }
     ListPartitionReassignments 0..=0 => { timeout_ms: I32, topics: array!(name: Text, partitions: Array(&I32)) }
+    DescribeQuorum 0..=2 => { topics: array!(name: Text, partitions: array!(index: I32)) }
     DescribeCluster 0..=2 => { operations: BOOL, endpoint_type[1..]: I8, fenced_brokers[2..]: BOOL }
+    UnregisterBroker 0..=0 => { node: I32 }
+    AddRaftVoter 0..=0 => {
+        cluster_id: Text, timeout_ms: I32, node: I32, directory: UUID,
+        listeners: array!(name: Text, host: Text, port: I16),
+    }
+    RemoveRaftVoter 0..=0 => { cluster_id: Text, node: I32, directory: UUID }
 }

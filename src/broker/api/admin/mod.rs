@@ -4,6 +4,7 @@ mod alter_configs;
 mod describe_configs;
 mod elections;
 mod log_dirs;
+mod quorum;
 mod reassignments;
 mod records;
 mod resource;
@@ -30,6 +31,10 @@ pub fn start<P: Platform>(call: Call<P>, raw: &RawRequest) -> Result<BoxedLocal<
         ApiKey::ElectLeaders => call.answer(raw, elections::elect_leaders),
         ApiKey::AlterPartitionReassignments => call.answer(raw, reassignments::alter),
         ApiKey::ListPartitionReassignments => call.answer(raw, reassignments::list),
+        ApiKey::DescribeQuorum => call.answer(raw, quorum::describe_quorum),
+        ApiKey::AddRaftVoter => call.answer(raw, quorum::add_voter),
+        ApiKey::RemoveRaftVoter => call.answer(raw, quorum::remove_voter),
+        ApiKey::UnregisterBroker => call.answer(raw, quorum::unregister_broker),
         key => Err(BadRequest::Unsupported { key: key as i16, version: call.version }),
     }
 }
