@@ -41,7 +41,7 @@ pub use cli::main;
 pub mod internals {
     pub use crate::broker::plan::{Host, Plan};
     pub use crate::config::{BrokerConfig, TopicConfig};
-    pub use crate::partition::{Partition, Producers};
+    pub use crate::partition::{Acks, Assignment, Partition, Producers};
     pub use crate::platform::Platform;
     pub use crate::platform::uring::{Uring, start};
     pub use crate::protocol::{Gathered, RawRequest, encode_fetch_response, encode_response};

@@ -54,7 +54,8 @@ impl Dialer {
             return known;
         }
         let hello = self.me.hello(self.to, self.purpose);
-        let opened = Link::open::<P>(&self.address, &hello, self.memory.clone()).await.map(Rc::new);
+        // Boxed, because it is large and would be part of every caller's future.
+        let opened = Box::pin(Link::open::<P>(&self.address, &hello, self.memory.clone())).await.map(Rc::new);
         self.last.replace(Some((P::now(), opened.clone())));
         opened
     }

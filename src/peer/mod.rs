@@ -5,6 +5,8 @@ mod dialer;
 mod hello;
 mod link;
 mod serve;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 pub use dialer::Dialer;

@@ -73,6 +73,10 @@ pub async fn list_offsets<P: Platform>(call: &Call<P>, request: ListOffsetsReque
     for ((topic, partition), found) in found.await {
         let answer = &mut topics[topic].partitions[partition];
         match found {
+            // Older clients know neither this code, nor to try again after it.
+            Err(ResponseError::OffsetNotAvailable) if call.version < 5 => {
+                answer.error_code = ResponseError::LeaderNotAvailable.code();
+            }
             Err(error) => answer.error_code = error.code(),
             Ok(None) => {}
             Ok(Some((found, epoch))) => {

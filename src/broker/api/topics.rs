@@ -63,7 +63,7 @@ pub async fn create_topics<P: Platform>(
     let mut results = Vec::new();
     for (name, outcome) in once_each(request.topics.into_iter().map(|asked| asked.name), outcomes) {
         let result = match &outcome {
-            Ok(topic) => created(topic, view.image.settings(&node.config, node.identity.node_id)),
+            Ok(topic) => created(topic, view.image.settings(&node.config, node.me.node)),
             Err(_) => CreatableTopicResult::default(),
         };
         let (code, message) = code_and_message(outcome);

@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::revision::Revision;
 use super::{Decision, Draft, Refusal, refuse};
-use crate::cluster::image::LogEnd;
+
+pub use crate::partition::News;
 use crate::types::{LeaderEpoch, NodeId, PartitionId};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -13,17 +14,6 @@ pub struct Report {
     pub node: NodeId,
     pub epoch: u64,
     pub news: Vec<(PartitionId, News)>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum News {
-    /// The whole in-sync set that the leader wants, with the broker epochs that it saw.
-    Isr { leader_epoch: LeaderEpoch, partition_epoch: i32, members: Vec<(NodeId, u64)> },
-    /// The log cannot be trusted. The epoch is the last in which it may have fetched or led.
-    Damaged { leader_epoch: LeaderEpoch },
-    /// Where the log of a leaderless partition ends, or `None` if it is damaged.
-    End { leader_epoch: LeaderEpoch, end: Option<LogEnd> },
 }
 
 impl Decision for Report {

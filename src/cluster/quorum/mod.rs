@@ -154,11 +154,11 @@ impl MetadataLog for Quorum {
             let Err(error) = taking_part.await;
             error
         };
-        or(node.watch(), stopped).await
+        Box::pin(or(node.watch(), stopped)).await
     }
 
     async fn answer(&self, caller: &Hello, call: Bytes) -> Option<Bytes> {
-        self.0.answer(caller, &call).await
+        Box::pin(self.0.answer(caller, &call)).await
     }
 
     async fn close(&self) {
@@ -175,15 +175,5 @@ impl MetadataLog for Quorum {
 
     fn report(&self) -> Result<QuorumReport, NotLeading> {
         self.0.report()
-    }
-}
-
-impl super::controller::MetadataLog for Quorum {
-    async fn propose(&self, change: Change) -> anyhow::Result<bool> {
-        self.0.propose(change).await.map_err(|_| anyhow::anyhow!("this node does not lead"))
-    }
-
-    fn image(&self) -> Image {
-        MetadataLog::image(self)
     }
 }
