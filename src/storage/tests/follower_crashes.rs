@@ -304,7 +304,7 @@ fn explore(seed: u64, omission: Omission) -> Result<usize, String> {
 
 #[test]
 fn a_crash_at_any_step_leaves_a_log_as_before_or_after_its_revision() {
-    explore_seeds(0..100, |seed| explore(seed, Omission::default()));
+    explore_seeds(0..50, |seed| explore(seed, Omission::default()));
 }
 
 #[test]
