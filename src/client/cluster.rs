@@ -11,6 +11,7 @@ use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
 use kafka_protocol::messages::{MetadataRequest, MetadataResponse};
 use kafka_protocol::protocol::Request;
 
+use super::lookout::Lookout;
 use super::topic::topic_name;
 use super::{Connection, Error, Patience, REQUEST_LIMIT, Refusal, Topic};
 use crate::config::Endpoint;
@@ -42,6 +43,9 @@ pub struct Cluster<P: Network> {
     home: Endpoint,
     idle: BTreeMap<Endpoint, Connection<P>>,
     brokers: BTreeMap<NodeId, Endpoint>,
+    pub(super) lookout: Lookout,
+    /// As the latest metadata gave it.
+    pub(super) id: Option<String>,
     /// The group whose coordinator was last found, and its address.
     pub(super) coordinator: Option<(String, Endpoint)>,
     pub(super) patience: Patience,
@@ -57,6 +61,8 @@ impl<P: Network> Cluster<P> {
             idle: BTreeMap::from([(home.clone(), connection)]),
             home,
             brokers: BTreeMap::new(),
+            lookout: Lookout::default(),
+            id: None,
             coordinator: None,
             patience: Patience::new(REQUEST_LIMIT, |_| {}),
         })
@@ -73,6 +79,8 @@ impl<P: Network> Cluster<P> {
             home: self.home.clone(),
             idle: BTreeMap::new(),
             brokers: self.brokers.clone(),
+            lookout: self.lookout.clone(),
+            id: self.id.clone(),
             coordinator: None,
             patience: self.patience,
         }
@@ -81,6 +89,20 @@ impl<P: Network> Cluster<P> {
     /// The brokers that the latest metadata listed.
     pub fn brokers(&self) -> &BTreeMap<NodeId, Endpoint> {
         &self.brokers
+    }
+
+    /// Asks which brokers run, in one attempt.
+    pub async fn list_brokers(&mut self) -> Result<&BTreeMap<NodeId, Endpoint>, Error> {
+        self.metadata(Some(Vec::new()), false).await?;
+        Ok(&self.brokers)
+    }
+
+    /// Lets the next broker answer what any can. One that is cut off from the others answers, and is out of date.
+    pub fn move_home(&mut self) {
+        if self.brokers.len() > 1 {
+            let mut later = self.brokers.values().skip_while(|broker| **broker != self.home).skip(1);
+            self.home = later.next().or(self.brokers.values().next()).unwrap_or(&self.home).clone();
+        }
     }
 
     /// Describes a topic as it is now, in one attempt. Asking never creates it.
@@ -127,6 +149,7 @@ impl<P: Network> Cluster<P> {
 
     /// Brings leaders up to date. Passing trouble leaves them as they were, for the next attempt to meet.
     pub(super) async fn refresh(&mut self, topic: &mut Topic) -> Result<(), Error> {
+        self.move_home();
         match self.topic(&topic.name).await {
             Ok(new) if new.id != topic.id => return Err(Error::Recreated(topic.name.to_string())),
             Ok(new) => *topic = new,
@@ -165,19 +188,22 @@ impl<P: Network> Cluster<P> {
             .with_allow_auto_topic_creation(may_create);
         let home = self.any_broker().await?;
         let response = self.call(&home, &request).await?;
-        let brokers = response.brokers.iter().filter_map(|broker| {
-            let address = Endpoint { host: broker.host.to_string(), port: broker.port.try_into().ok()? };
-            Some((NodeId(broker.node_id.0), address))
-        });
-        self.brokers = brokers.collect();
+        self.brokers = listed_brokers(&response);
+        self.lookout = Lookout::new(self.brokers.values().cloned());
+        self.id = response.cluster_id.as_ref().map(ToString::to_string);
         Ok(response)
     }
 
     /// The broker that answered last time, or else any that is known.
     pub(super) async fn any_broker(&mut self) -> Result<Endpoint, Error> {
         if !self.idle.contains_key(&self.home) {
-            let mut known = self.bootstrap.clone();
-            known.extend(self.brokers.values().filter(|broker| !self.bootstrap.contains(broker)).cloned());
+            // A home that has lost its connection may have frozen, which costs only its head start.
+            let mut known = vec![self.home.clone()];
+            for address in self.brokers.values().chain(&self.bootstrap) {
+                if !known.contains(address) {
+                    known.push(address.clone());
+                }
+            }
             let connection = first_to_answer(&known).await?;
             self.home = connection.address().clone();
             self.put_back(connection);
@@ -209,8 +235,13 @@ impl<P: Network> Cluster<P> {
         address: &Endpoint,
         work: impl AsyncFnOnce(&mut Connection<P>) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let mut connection = self.take(address).await?;
-        let result = work(&mut connection).await?;
+        let connection = self.take(address);
+        let exchange = async {
+            let mut connection = connection.await?;
+            Ok((work(&mut connection).await?, connection))
+        };
+        let (result, connection) =
+            self.lookout.clone().guard::<P, _>(address, Duration::ZERO, exchange).await?;
         self.put_back(connection);
         Ok(result)
     }
@@ -235,13 +266,22 @@ impl<P: Network> Cluster<P> {
                 Err(error) => {
                     self.coordinator = None;
                     patience.bear::<P>(error).await?;
+                    self.move_home();
                 }
             }
         }
     }
 }
 
-async fn first_to_answer<P: Network>(addresses: &[Endpoint]) -> Result<Connection<P>, Error> {
+pub(super) fn listed_brokers(response: &MetadataResponse) -> BTreeMap<NodeId, Endpoint> {
+    let brokers = response.brokers.iter().filter_map(|broker| {
+        let address = Endpoint { host: broker.host.to_string(), port: broker.port.try_into().ok()? };
+        Some((NodeId(broker.node_id.0), address))
+    });
+    brokers.collect()
+}
+
+pub(super) async fn first_to_answer<P: Network>(addresses: &[Endpoint]) -> Result<Connection<P>, Error> {
     let attempts = (0..).zip(addresses).map(async |(turn, address)| {
         P::sleep(STAGGER * turn).await;
         Connection::open(address).await

@@ -8,7 +8,7 @@ use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::StrBytes;
 
 use crate::config::Endpoint;
-use crate::types::Offset;
+use crate::types::{NodeId, Offset};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -24,6 +24,10 @@ pub enum Error {
     Broken { address: Endpoint, cause: String },
     #[error("{address} did not answer a {api:?} request within {limit:?}")]
     TimedOut { address: Endpoint, api: ApiKey, limit: Duration },
+    #[error("{0} does not answer, and the other brokers no longer list it")]
+    Departed(Endpoint),
+    #[error("broker {0} is not running")]
+    NotRunning(NodeId),
     #[error("{address} offers no version of {api:?} that we speak")]
     Unsupported { address: Endpoint, api: ApiKey },
     #[error("a {api:?} request cannot be put in the version that {address} speaks: {cause}")]
@@ -67,6 +71,7 @@ impl Error {
             // A broker that is stopping accepts a connection and closes it, as a foreign server might.
             Self::Unreachable { .. } | Self::NoBroker(_) | Self::NotKafka { .. } => true,
             Self::Broken { .. } | Self::TimedOut { .. } | Self::NoLeader { .. } => true,
+            Self::Departed(_) => true,
             _ => false,
         }
     }

@@ -2,6 +2,7 @@
 //! nothing new holds up no other.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
@@ -20,7 +21,7 @@ use crate::types::Offset;
 
 const FETCH_MAX_BYTES: i32 = 8 << 20;
 const PARTITION_MAX_BYTES: i32 = 1 << 20;
-const FETCH_WAIT_MS: i32 = 500;
+const FETCH_WAIT: Duration = Duration::from_millis(500);
 
 /// A stretch of one partition. It may hold no record, if all have been compacted away or deleted.
 pub struct Stretch {
@@ -129,7 +130,12 @@ impl<P: Network> Fetcher<P> {
                 let mut connection = connection.await?;
                 Ok((connection.call(&request, REQUEST_LIMIT).await?, connection))
             };
-            self.under_way.push(call.map(move |outcome| (leader, partitions, outcome)).boxed_local());
+            let lookout = self.cluster.lookout.clone();
+            let answer = async move {
+                let outcome = lookout.guard::<P, _>(&leader, FETCH_WAIT, call).await;
+                (leader, partitions, outcome)
+            };
+            self.under_way.push(answer.boxed_local());
         }
         errors
     }
@@ -143,7 +149,7 @@ impl<P: Network> Fetcher<P> {
         });
         let topic = FetchTopic::default().with_topic(self.topic.name.clone()).with_topic_id(self.topic.id.0);
         FetchRequest::default()
-            .with_max_wait_ms(FETCH_WAIT_MS)
+            .with_max_wait_ms(FETCH_WAIT.as_millis() as i32)
             .with_min_bytes(1)
             .with_max_bytes(FETCH_MAX_BYTES)
             .with_topics(vec![topic.with_partitions(wanted.collect())])

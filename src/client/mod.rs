@@ -4,6 +4,7 @@
 //! leaders and coordinators, and retries while trouble may pass. The [`Producer`] and the consumer build on it.
 
 mod assignment;
+mod change;
 mod cluster;
 mod connection;
 mod consumer;
@@ -12,10 +13,14 @@ mod fetcher;
 mod group_admin;
 mod group_offsets;
 mod lanes;
+mod lookout;
 mod member;
+mod nodes;
 mod offsets;
 mod patience;
 mod producer;
+mod replicas;
+mod settings;
 mod share;
 mod topic;
 mod topic_admin;
@@ -27,8 +32,12 @@ pub use error::{Error, Refusal};
 pub use group_admin::GroupMember;
 pub use group_offsets::GroupOffsets;
 pub use lanes::Outgoing;
+pub use lookout::SUSPICION;
+pub use nodes::{Broker, BrokerState, Quorum};
 pub use offsets::Edge;
 pub use patience::Patience;
 pub use producer::Producer;
-pub use topic::Topic;
+pub use replicas::{Move, PartitionName};
+pub use settings::Edits;
+pub use topic::{Partition, Topic};
 pub use topic_admin::{NewTopic, TopicSetting};

@@ -40,9 +40,10 @@ impl<P: Network> Cluster<P> {
     /// Metadata names a new leader before that broker has opened the log, so only asking it settles this.
     pub async fn wait_for_leaders(&mut self, name: &str) -> Result<(Topic, Vec<Offset>), Error> {
         let deadline = P::now() + REQUEST_LIMIT;
-        let is_usual = |error: &Error| {
+        // With no other broker to take over, one that cannot be reached is not worth waiting for.
+        let is_usual = |error: &Error, brokers: usize| {
             matches!(error, Error::NoTopic(_) | Error::NoLeader { .. })
-                || error.code().is_some_and(|code| code.is_retriable())
+                || (error.is_passing() && (brokers > 1 || error.code().is_some()))
         };
         loop {
             let attempt = async {
@@ -51,7 +52,10 @@ impl<P: Network> Cluster<P> {
                 Ok((topic, ends.into_values().collect()))
             };
             match attempt.await {
-                Err(error) if is_usual(&error) && P::now() < deadline => P::sleep(LEADER_POLL).await,
+                Err(error) if is_usual(&error, self.brokers().len()) && P::now() < deadline => {
+                    self.move_home();
+                    P::sleep(LEADER_POLL).await;
+                }
                 outcome => return outcome,
             }
         }

@@ -47,7 +47,7 @@ impl Patience {
                 humantime::format_duration(self.limit)
             ));
         }
-        Ok((lasted / 2).clamp(PAUSE_MIN, PAUSE_MAX))
+        Ok((lasted / 8).clamp(PAUSE_MIN, PAUSE_MAX))
     }
 }
 
@@ -63,7 +63,7 @@ mod tests {
         assert!(patience.pause(Error::NoTopic("t".into()), start).is_err());
         assert_eq!(patience.pause(leaderless(), start).unwrap(), PAUSE_MIN);
         assert!(!patience.has_warned);
-        assert_eq!(patience.pause(leaderless(), start + QUIET).unwrap(), PAUSE_MAX);
+        assert_eq!(patience.pause(leaderless(), start + 2 * QUIET).unwrap(), PAUSE_MAX);
         assert!(patience.has_warned);
         assert!(patience.pause(leaderless(), start + limit).is_err());
         patience.restore();

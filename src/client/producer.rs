@@ -142,13 +142,13 @@ impl<P: Network> Producer<P> {
                 .with_acks(-1)
                 .with_timeout_ms(REPLICATION_LIMIT_MS)
                 .with_topic_data(vec![topic.with_partition_data(batches)]);
-            let connection = self.cluster.take(&leader);
+            let (connection, lookout) = (self.cluster.take(&leader), self.cluster.lookout.clone());
             async move {
                 let call = async {
                     let mut connection = connection.await?;
                     Ok((connection.call(&request, REQUEST_LIMIT).await?, connection))
                 };
-                (partitions, call.await)
+                (partitions, lookout.guard::<P, _>(&leader, Duration::ZERO, call).await)
             }
         });
         for (partitions, outcome) in join_all(calls).await {

@@ -1,29 +1,22 @@
 //! Creating, changing and deleting topics, and reading their settings.
-//!
-//! A change is sent again only if it surely had no effect, since a second one would be refused as a repeat.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
-use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
+use kafka_protocol::messages::incremental_alter_configs_request::AlterConfigsResource;
 use kafka_protocol::messages::{
     ApiKey, CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest, DescribeConfigsRequest,
     IncrementalAlterConfigsRequest,
 };
-use kafka_protocol::protocol::StrBytes;
 
+use super::change::{BROKER_LIMIT_MS, Change, Verdict};
+use super::settings::{TOPIC_RESOURCE, edit};
 use super::topic::topic_name;
 use super::{Cluster, Connection, Error, REQUEST_LIMIT, Refusal};
 use crate::platform::Network;
 use crate::protocol::text;
-
-/// How long a broker may work on a request. Under our own limit, so that its answer arrives first.
-const BROKER_LIMIT_MS: i32 = REQUEST_LIMIT.as_millis() as i32 - 5000;
-const TOPIC_RESOURCE: i8 = 2;
-const SET: i8 = 0;
-const DELETE: i8 = 1;
 
 /// What is `None` follows the broker's default.
 pub struct NewTopic<'a> {
@@ -42,9 +35,6 @@ pub struct TopicSetting {
     pub source: &'static str,
 }
 
-/// The error code and the message with which a broker answered for one topic.
-type Verdict = Option<(i16, Option<StrBytes>)>;
-
 impl<P: Network> Cluster<P> {
     pub async fn create_topic(&mut self, new: &NewTopic<'_>) -> Result<(), Error> {
         let settings = new.settings.iter().map(|(name, value)| {
@@ -57,7 +47,9 @@ impl<P: Network> Cluster<P> {
             .with_configs(settings.collect());
         let request =
             CreateTopicsRequest::default().with_topics(vec![topic]).with_timeout_ms(BROKER_LIMIT_MS);
-        self.change(ApiKey::CreateTopics, "create", new.name, async |controller| {
+        let is_new = self.partition_count(new.name).await?.is_none();
+        let repeat = is_new.then_some(ResponseError::TopicAlreadyExists);
+        self.change_topic(ApiKey::CreateTopics, "create", new.name, repeat, async |controller| {
             let result = controller.call(&request, REQUEST_LIMIT).await?.topics.pop();
             Ok(result.map(|result| (result.error_code, result.error_message)))
         })
@@ -65,7 +57,8 @@ impl<P: Network> Cluster<P> {
     }
 
     pub async fn delete_topic(&mut self, name: &str) -> Result<(), Error> {
-        self.change(ApiKey::DeleteTopics, "delete", name, async |controller| {
+        let repeat = Some(ResponseError::UnknownTopicOrPartition);
+        self.change_topic(ApiKey::DeleteTopics, "delete", name, repeat, async |controller| {
             let request = DeleteTopicsRequest::default().with_timeout_ms(BROKER_LIMIT_MS);
             let request = if controller.version::<DeleteTopicsRequest>()? >= 6 {
                 request.with_topics(vec![DeleteTopicState::default().with_name(Some(topic_name(name)))])
@@ -85,7 +78,9 @@ impl<P: Network> Cluster<P> {
             .with_topics(vec![topic.with_assignments(None)])
             .with_timeout_ms(BROKER_LIMIT_MS)
             .with_validate_only(only_check);
-        self.change(ApiKey::CreatePartitions, "add partitions to", name, async |controller| {
+        let grows = !only_check && self.partition_count(name).await?.is_some_and(|now| now < count as usize);
+        let repeat = grows.then_some(ResponseError::InvalidPartitions);
+        self.change_topic(ApiKey::CreatePartitions, "add partitions to", name, repeat, async |controller| {
             let result = controller.call(&request, REQUEST_LIMIT).await?.results.pop();
             Ok(result.map(|result| (result.error_code, result.error_message)))
         })
@@ -99,48 +94,37 @@ impl<P: Network> Cluster<P> {
         set: &[(String, String)],
         delete: &[String],
     ) -> Result<(), Error> {
-        let edit = |operation, key: &str, value| {
-            AlterableConfig::default().with_config_operation(operation).with_name(text(key)).with_value(value)
-        };
-        let edits = set.iter().map(|(key, value)| edit(SET, key, Some(text(value))));
+        let edits = set.iter().map(|(key, value)| edit(key, Some(value)));
         let resource = AlterConfigsResource::default()
             .with_resource_type(TOPIC_RESOURCE)
             .with_resource_name(text(name))
-            .with_configs(edits.chain(delete.iter().map(|key| edit(DELETE, key, None))).collect());
+            .with_configs(edits.chain(delete.iter().map(|key| edit(key, None))).collect());
         let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource]);
-        self.change(ApiKey::IncrementalAlterConfigs, "configure", name, async |controller| {
+        self.change_topic(ApiKey::IncrementalAlterConfigs, "configure", name, None, async |controller| {
             let result = controller.call(&request, REQUEST_LIMIT).await?.responses.pop();
             Ok(result.map(|result| (result.error_code, result.error_message)))
         })
         .await
     }
 
-    async fn change(
+    async fn partition_count(&mut self, name: &str) -> Result<Option<usize>, Error> {
+        let names = [name.to_owned()].into();
+        Ok(self.retry(async |cluster| cluster.partition_counts(&names).await).await?.remove(name))
+    }
+
+    async fn change_topic(
         &mut self,
         api: ApiKey,
         action: &'static str,
         name: &str,
+        repeat: Option<ResponseError>,
         ask: impl AsyncFn(&mut Connection<P>) -> Result<Verdict, Error>,
     ) -> Result<(), Error> {
-        let mut patience = self.patience;
-        loop {
-            let reach = async |cluster: &mut Self| {
-                let address = cluster.controller().await?;
-                cluster.take(&address).await
-            };
-            let mut controller = self.retry(reach).await?;
-            let (verdict, address) = (ask(&mut controller).await?, controller.address().clone());
-            self.put_back(controller);
-            let (code, message) = verdict.ok_or_else(|| Error::omission(&address, api))?;
-            let Err(refusal) = Refusal::check(code, message.as_ref()) else { return Ok(()) };
-            match refusal.code {
-                ResponseError::UnknownTopicOrPartition => return Err(Error::NoTopic(name.to_owned())),
-                ResponseError::NotController | ResponseError::ThrottlingQuotaExceeded => {
-                    patience.bear::<P>(refusal.by(&address, action, name)).await?;
-                }
-                _ => return Err(refusal.by(&address, action, name)),
-            }
-        }
+        let change = Change { api, action, subject: format!("topic {name}"), repeat };
+        self.change(change, ask).await.map_err(|error| match error.code() {
+            Some(ResponseError::UnknownTopicOrPartition) => Error::NoTopic(name.to_owned()),
+            _ => error,
+        })
     }
 
     /// Every setting of a topic, by name.
