@@ -1,22 +1,23 @@
 //! One consumer: a fixed share of the partitions, read without a group over a connection to each of their
 //! leaders. After the producers finish it drains, until it has seen all that they were promised.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::ensure;
 use futures_lite::future::or;
+use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
 
-use super::verify::Verifier;
-use super::worker::{RECONNECT_PAUSE, Worker};
-use crate::client::{Connection, Edge, Error, REQUEST_LIMIT, Refusal, Topic};
+use super::reader::Reader;
+use super::worker::Worker;
+use crate::client::{Connection, Edge, Error, REQUEST_LIMIT, Refusal, SUSPICION};
 use crate::platform::Platform;
 use crate::platform::uring::Uring;
 use crate::record::{Batch, batches};
@@ -24,7 +25,7 @@ use crate::types::Offset;
 
 pub const FETCH_MAX_BYTES: usize = 16 << 20;
 const PARTITION_MAX_BYTES: i32 = 1 << 20;
-const FETCH_WAIT_MS: i32 = 200;
+const FETCH_WAIT: Duration = Duration::from_millis(200);
 /// The drain gives up after this long without a new record of the run. They are finite, so it is bounded,
 /// and a consumer that is merely behind does not report loss.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(10);
@@ -35,42 +36,41 @@ pub struct Consumer {
     last_progress: Cell<Duration>,
 }
 
-struct Reader {
-    next: Cell<Offset>,
-    verifier: RefCell<Verifier>,
-}
-
 /// A connection, and the consumer's partitions that its broker leads.
 pub struct Route {
     connection: Connection<Uring>,
     partitions: Vec<i32>,
 }
 
+/// The routes to all of the consumer's partitions that have a leader.
+pub struct Routes {
+    routes: Vec<Route>,
+    /// Of the leaders that they go by.
+    version: u64,
+}
+
 impl Consumer {
     pub fn new(worker: Rc<Worker>, number: usize) -> Self {
         let settings = &worker.plan.settings;
         let share = (0..).zip(&worker.plan.first_offsets).skip(number).step_by(settings.consumers);
-        let readers = share.map(|(partition, &first)| {
-            (
-                partition,
-                Reader { next: Cell::new(first), verifier: RefCell::new(Verifier::new(settings.producers)) },
-            )
-        });
+        let readers = share.map(|(partition, &first)| (partition, Reader::new(first, settings.producers)));
         Self { readers: readers.collect(), last_progress: Cell::default(), worker }
     }
 
-    pub async fn connect(&self, topic: &Topic) -> Result<Vec<Route>, Error> {
-        let mut by_leader = BTreeMap::<_, Vec<_>>::new();
+    pub async fn connect(&self) -> Result<Routes, Error> {
+        let (version, mut by_leader) = (self.worker.leaders.version(), BTreeMap::<_, Vec<_>>::new());
         for &partition in self.readers.keys() {
-            by_leader.entry(topic.leader(partition)?).or_default().push(partition);
+            if let Ok(leader) = self.worker.leaders.topic().leader(partition) {
+                by_leader.entry(leader.clone()).or_default().push(partition);
+            }
         }
         let routes = by_leader.into_iter().map(async |(leader, partitions)| {
-            Ok(Route { connection: Connection::open(leader).await?, partitions })
+            Ok::<_, Error>(Route { connection: Connection::open(&leader).await?, partitions })
         });
-        try_join_all(routes).await
+        Ok(Routes { routes: try_join_all(routes).await?, version })
     }
 
-    pub async fn run(self, routes: Vec<Route>) {
+    pub async fn run(self, routes: Routes) {
         let Worker { control, recorder, tick, .. } = &*self.worker;
         let out_of_patience = async {
             tick.until(|| control.is_abandoned() || control.producers_have_finished()).await;
@@ -84,27 +84,61 @@ impl Consumer {
         // What an abandoned run has not read is unknown, not lost.
         if !control.is_abandoned() {
             for (&partition, reader) in &self.readers {
-                recorder.borrow_mut().faults +=
-                    reader.verifier.borrow().faults(control.acknowledged(partition));
+                recorder.borrow_mut().faults += reader.faults(control.acknowledged(partition));
             }
         }
     }
 
     /// Follows the partitions from leader to leader until all are drained.
-    async fn consume(&self, first: Vec<Route>) {
-        let mut routes = Ok(first);
+    async fn consume(&self, first: Routes) {
+        let leaders = &self.worker.leaders;
+        let (mut version, mut first) = (first.version, Some(first));
         loop {
-            let (failed_requests, error) = match routes {
-                Err(error) => (0, error),
-                Ok(routes) => match try_join_all(routes.into_iter().map(|route| self.follow(route))).await {
-                    Ok(_) => return,
-                    Err(error) => (1, error),
-                },
+            let attempt = async {
+                let routes = match first.take() {
+                    Some(first) => first,
+                    None => {
+                        self.watching(Duration::ZERO, self.connect()).await.map_err(|error| (0, error))?
+                    }
+                };
+                self.drain(routes.routes).await
             };
-            self.worker.recorder.borrow_mut().fail(failed_requests, error);
-            Uring::sleep(RECONNECT_PAUSE).await;
-            routes = async { self.connect(&self.worker.plan.locate().await?).await }.await;
+            match or(attempt.map(Some), leaders.changed_since(version).map(|()| None)).await {
+                Some(Ok(())) => return,
+                Some(Err((failed_requests, error))) => {
+                    self.worker.recorder.borrow_mut().fail(failed_requests, error);
+                    leaders.pause_after_failure(version).await;
+                }
+                None => {}
+            }
+            version = leaders.version();
+            self.readers.values().for_each(Reader::step_back);
         }
+    }
+
+    /// An error comes with the number of requests that it failed.
+    async fn drain(&self, routes: Vec<Route>) -> Result<(), (u64, Error)> {
+        try_join_all(routes.into_iter().map(|route| self.follow(route))).await.map_err(|error| (1, error))?;
+        let topic = self.worker.leaders.topic();
+        self.readers
+            .keys()
+            .try_for_each(|&partition| topic.leader(partition).map(drop))
+            .map_err(|error| (0, error))
+    }
+
+    /// Does `work`, and has the leaders checked for as long as it is late.
+    async fn watching<T>(&self, usual: Duration, work: impl Future<Output = T>) -> T {
+        let Worker { control, leaders, tick, .. } = &*self.worker;
+        let late = control.now() + usual + SUSPICION;
+        let doubt = async {
+            loop {
+                tick.next().await;
+                if control.now() > late {
+                    leaders.note_delay();
+                }
+            }
+        };
+        or(work, doubt).await
     }
 
     async fn follow(&self, mut route: Route) -> Result<(), Error> {
@@ -128,7 +162,8 @@ impl Consumer {
     async fn fetch(&self, Route { connection, partitions }: &mut Route) -> Result<bool, Error> {
         let Worker { plan, control, recorder, .. } = &*self.worker;
         let sent = control.now();
-        let response = connection.call(&self.request(partitions), REQUEST_LIMIT).await?;
+        let response =
+            self.watching(FETCH_WAIT, connection.call(&self.request(partitions), REQUEST_LIMIT)).await?;
         let received = control.now();
         let address = connection.address().clone();
         let refused = |refusal: Refusal| refusal.by(&address, "read", &plan.topic.name);
@@ -145,7 +180,7 @@ impl Consumer {
                 }
                 Err(refusal) => return Err(refused(refusal)),
             }
-            at_end &= reader.next.get() >= Offset(data.high_watermark);
+            at_end &= reader.is_at(Offset(data.high_watermark));
         }
         if had_records && control.window().contains(&received) {
             recorder.borrow_mut().fetch.record(sent, received, 1);
@@ -157,13 +192,13 @@ impl Consumer {
         let wanted = partitions.iter().map(|partition| {
             FetchPartition::default()
                 .with_partition(*partition)
-                .with_fetch_offset(self.readers[partition].next.get().0)
+                .with_fetch_offset(self.readers[partition].wanted().0)
                 .with_partition_max_bytes(PARTITION_MAX_BYTES)
         });
         let topic = &self.worker.plan.topic;
         let topic = FetchTopic::default().with_topic(topic.name.clone()).with_topic_id(topic.id.0);
         FetchRequest::default()
-            .with_max_wait_ms(FETCH_WAIT_MS)
+            .with_max_wait_ms(FETCH_WAIT.as_millis() as i32)
             .with_min_bytes(1)
             .with_max_bytes(FETCH_MAX_BYTES as i32)
             .with_topics(vec![topic.with_partitions(wanted.collect())])
@@ -172,14 +207,22 @@ impl Consumer {
     /// Says whether there was any batch. An unreadable one is passed over, so its records count as lost.
     async fn read(&self, reader: &Reader, data: &PartitionData, received: Duration) -> bool {
         let first = reader.next.get();
+        reader.note_answer();
         for batch in batches(data.records.as_deref().unwrap_or_default()) {
+            if let Some(offset) = reader.compare(batch.header) {
+                let partition = data.partition_index;
+                let cause = format!(
+                    "partition {partition} no longer holds the batch that was read at offset {offset}"
+                );
+                self.worker.recorder.borrow_mut().fail(1, cause);
+            }
             if let Err(cause) = self.read_batch(reader, batch, received).await {
                 let (offset, partition) = (batch.header.first_offset(), data.partition_index);
                 let cause =
                     format!("the batch at offset {offset} of partition {partition} is damaged: {cause}");
                 self.worker.recorder.borrow_mut().fail(1, cause);
             }
-            reader.next.update(|next| next.max(batch.header.next_offset()));
+            reader.pass(batch.header);
             Uring::share_core().await;
         }
         reader.next.get() > first
@@ -205,6 +248,9 @@ impl Consumer {
         let earliest = connection.offsets(topic, &[partition], Edge::Earliest).await?[0];
         let latest = connection.offsets(topic, &[partition], Edge::Latest).await?[0];
         let next = reader.next.get();
+        if reader.forget_last() && (earliest..=latest).contains(&next) {
+            return Ok(());
+        }
         let cause = if next < earliest {
             reader.next.set(earliest);
             format!("partition {partition} deleted offsets {next} to {earliest} before they were read")

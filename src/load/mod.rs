@@ -6,11 +6,13 @@
 
 mod consumer;
 mod control;
+mod leaders;
 mod own_broker;
 mod plan;
 mod producer;
 mod progress;
 mod ranges;
+mod reader;
 mod recorder;
 mod report;
 mod run;
@@ -21,6 +23,7 @@ mod verify;
 mod worker;
 mod workload;
 
+pub use own_broker::scratch_directory;
 pub use run::run;
 pub use settings::{Acks, Settings};
 pub use workload::STAMP_BYTES;

@@ -104,22 +104,21 @@ fn read_log(stderr: ChildStderr, announce: &Sender<Endpoint>) -> Vec<String> {
 }
 
 /// A new directory on a real disk. One in memory would make every durable write look free.
-pub fn scratch_directory() -> Result<TempDir> {
+/// `otherwise` names the flag that makes one needless.
+pub fn scratch_directory(prefix: &str, otherwise: &str) -> Result<TempDir> {
     let places =
         [env::current_dir().ok(), Some(PathBuf::from("/var/tmp")), Some(env::temp_dir()), env::home_dir()];
     let mut reasons = String::new();
     for place in places.into_iter().flatten() {
-        match scratch_in(&place) {
+        match scratch_in(&place, prefix) {
             Ok(scratch) => return Ok(scratch),
             Err(reason) => reasons += &format!("\n  {}: {reason}", place.display()),
         }
     }
-    bail!(
-        "found no place for the broker's data. Run from a directory on a disk, or give --bootstrap:{reasons}"
-    )
+    bail!("found no place for a broker's data. Run from a directory on a disk, or give {otherwise}:{reasons}")
 }
 
-fn scratch_in(place: &Path) -> Result<TempDir> {
+fn scratch_in(place: &Path, prefix: &str) -> Result<TempDir> {
     let found = host::file_system(place)?;
     if found.in_memory {
         bail!("it is in memory, not on a disk");
@@ -131,7 +130,7 @@ fn scratch_in(place: &Path) -> Result<TempDir> {
             HumanBytes(SCRATCH_MIN_BYTES)
         );
     }
-    Ok(tempfile::Builder::new().prefix("weirlog-load-").tempdir_in(fs::canonicalize(place)?)?)
+    Ok(tempfile::Builder::new().prefix(prefix).tempdir_in(fs::canonicalize(place)?)?)
 }
 
 #[cfg(test)]

@@ -1,5 +1,7 @@
 //! A run made ready: its topic exists, has leaders and fits the settings. Nothing in a plan changes.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, ensure};
 use kafka_protocol::ResponseError;
 
@@ -8,7 +10,7 @@ use super::{Settings, note};
 use crate::client::{Cluster, Error, NewTopic, Topic};
 use crate::config::Endpoint;
 use crate::platform::uring::Uring;
-use crate::types::Offset;
+use crate::types::{NodeId, Offset};
 
 pub struct Plan {
     pub settings: Settings,
@@ -16,15 +18,15 @@ pub struct Plan {
     /// Where each partition ended before the run.
     pub first_offsets: Vec<Offset>,
     pub workload: Workload,
-    /// The bootstrap list and every broker it led to, so that a run outlives any one of them.
-    addresses: Vec<Endpoint>,
+    /// Those that ran when the run began.
+    pub brokers: BTreeMap<NodeId, Endpoint>,
 }
 
 impl Plan {
     /// Sets `created` if it made the topic, which holds even if it then fails.
     pub async fn prepare(settings: Settings, name: &str, created: &mut bool) -> Result<Self> {
         let mut cluster = Cluster::<Uring>::connect(&settings.bootstrap).await?;
-        if let Err(Error::NoTopic(_)) = cluster.topic(name).await {
+        if let Err(Error::NoTopic(_)) = cluster.find_topic(name).await {
             let partitions = settings.partitions_to_create();
             settings.check_partitions(partitions)?;
             let replicas = settings.replication_factor.unwrap_or(1);
@@ -37,17 +39,16 @@ impl Plan {
         }
         let (topic, first_offsets) = cluster.wait_for_leaders(name).await?;
         check_topic(&settings, &topic)?;
-        let mut addresses = settings.bootstrap.clone();
-        addresses
-            .extend(cluster.brokers().values().filter(|known| !settings.bootstrap.contains(known)).cloned());
-        Ok(Self { workload: Workload::new(&settings), settings, topic, first_offsets, addresses })
+        let brokers = cluster.brokers().clone();
+        Ok(Self { workload: Workload::new(&settings), settings, topic, first_offsets, brokers })
     }
 
-    /// The topic with its present leaders. Partitions added during the run are left out.
-    pub async fn locate(&self) -> Result<Topic, Error> {
-        let mut topic = Cluster::<Uring>::connect(&self.addresses).await?.topic(&self.topic.name).await?;
-        topic.partitions.truncate(self.topic.partitions.len());
-        Ok(topic)
+    /// Through the bootstrap list or any broker that it led to, so that a run outlives any one of them.
+    pub async fn connect(&self) -> Result<Cluster<Uring>, Error> {
+        let mut addresses = self.settings.bootstrap.clone();
+        addresses
+            .extend(self.brokers.values().filter(|known| !self.settings.bootstrap.contains(known)).cloned());
+        Cluster::connect(&addresses).await
     }
 }
 

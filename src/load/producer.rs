@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use futures_lite::future::{or, try_zip};
+use futures_util::FutureExt;
 use indicatif::HumanBytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
@@ -18,9 +19,9 @@ use smallvec::SmallVec;
 use super::Acks;
 use super::ranges::Ranges;
 use super::schedule::Schedule;
-use super::worker::{RECONNECT_PAUSE, Worker};
+use super::worker::Worker;
 use super::workload::Span;
-use crate::client::{Connection, Error, REQUEST_LIMIT, Receiver, Refusal, Sender, Ticket, Topic};
+use crate::client::{Connection, Error, REQUEST_LIMIT, Receiver, Refusal, SUSPICION, Sender, Ticket};
 use crate::config::Endpoint;
 use crate::platform::uring::Uring;
 use crate::platform::{Platform, Signal};
@@ -51,6 +52,8 @@ pub struct Producer {
 pub struct Route {
     connection: Connection<Uring>,
     partitions: Vec<i32>,
+    /// Of the leaders that it goes by.
+    version: u64,
 }
 
 /// Where the next request comes from.
@@ -104,12 +107,24 @@ impl Producer {
         }
     }
 
-    pub async fn connect(&self, topic: &Topic) -> Result<Route, Error> {
+    /// The broker to write to now, and its partitions.
+    fn share(&self) -> Result<(Endpoint, Vec<i32>), Error> {
+        let topic = self.worker.leaders.topic();
         let leaders = topic.by_leader();
         let chosen = self.number.checked_rem(leaders.len()).and_then(|place| leaders.into_iter().nth(place));
-        let (leader, partitions) =
-            chosen.ok_or_else(|| Error::NoLeader { topic: topic.name.to_string(), partition: 0 })?;
-        Ok(Route { connection: Connection::open(leader).await?, partitions })
+        let chosen = chosen.map(|(leader, partitions)| (leader.clone(), partitions));
+        chosen.ok_or_else(|| Error::NoLeader { topic: topic.name.to_string(), partition: 0 })
+    }
+
+    pub async fn connect(&self) -> Result<Route, Error> {
+        let leaders = &self.worker.leaders;
+        loop {
+            let (version, (leader, partitions)) = (leaders.version(), self.share()?);
+            let outdated = self.worker.until_outdated(version, || true).map(|()| None);
+            if let Some(connection) = or(Connection::open(&leader).map(Some), outdated).await {
+                return Ok(Route { connection: connection?, partitions, version });
+            }
+        }
     }
 
     pub async fn run(self, route: Route) {
@@ -129,7 +144,8 @@ impl Producer {
 
     /// Uses one connection after another until there is nothing left to send.
     async fn produce(&self, first: Route) {
-        let mut route = Ok(first);
+        let leaders = &self.worker.leaders;
+        let (mut version, mut route) = (first.version, Ok(first));
         loop {
             if let Err(error) = async { self.use_route(route?).await }.await {
                 let failed = self.in_flight.take().len();
@@ -138,12 +154,13 @@ impl Producer {
             if self.next_due(self.worker.control.now()).is_none() {
                 return;
             }
-            Uring::sleep(RECONNECT_PAUSE).await;
-            route = async { self.connect(&self.worker.plan.locate().await?).await }.await;
+            leaders.pause_after_failure(version).await;
+            version = leaders.version();
+            route = self.connect().await;
         }
     }
 
-    async fn use_route(&self, Route { mut connection, partitions }: Route) -> Result<(), Error> {
+    async fn use_route(&self, Route { mut connection, partitions, version }: Route) -> Result<(), Error> {
         self.closing.set(false);
         let address = connection.address().clone();
         let (sender, receiver) = connection.halves();
@@ -151,11 +168,32 @@ impl Producer {
             try_zip(self.receive(receiver, &address), self.send(sender, &partitions)).await.map(|_| ())
         };
         let overdue = async {
-            let is_overdue = |flight: &Flight| self.worker.control.now() > flight.sent + REQUEST_LIMIT;
-            self.worker.tick.until(|| self.in_flight.borrow().front().is_some_and(is_overdue)).await;
+            self.worker.tick.until(|| self.has_waited(REQUEST_LIMIT)).await;
             Err(Error::TimedOut { address: address.clone(), api: ApiKey::Produce, limit: REQUEST_LIMIT })
         };
-        or(exchange, overdue).await
+        or(exchange, or(overdue, self.track_leaders(&address, &partitions, version).map(Err))).await
+    }
+
+    fn has_waited(&self, time: Duration) -> bool {
+        self.in_flight.borrow().front().is_some_and(|flight| self.worker.control.now() > flight.sent + time)
+    }
+
+    /// Winds the connection up once this producer's share is another. Returns if its broker has left the cluster,
+    /// and stays silent.
+    async fn track_leaders(&self, address: &Endpoint, partitions: &[i32], mut version: u64) -> Error {
+        let Worker { leaders, tick, .. } = &*self.worker;
+        loop {
+            self.worker.until_outdated(version, || self.has_waited(SUSPICION)).await;
+            version = leaders.version();
+            if !self.share().is_ok_and(|share| share.0 == *address && share.1 == partitions) {
+                self.closing.set(true);
+                self.changed.raise();
+            }
+            if !leaders.lists(address) {
+                tick.until(|| self.has_waited(SUSPICION)).await;
+                return Error::Departed(address.clone());
+            }
+        }
     }
 
     /// `None` once this producer has nothing more to send.

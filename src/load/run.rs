@@ -71,7 +71,8 @@ impl Run {
     fn start_broker(&mut self) -> Result<Endpoint> {
         let theirs = self.cpus[..(self.cpus.len() / 2).max(1)].to_vec();
         let program = Command::new(env::current_exe().context("cannot find this program to start a broker")?);
-        let (broker, address) = OwnBroker::start(program, scratch_directory()?, &theirs)?;
+        let (broker, address) =
+            OwnBroker::start(program, scratch_directory("weirlog-load-", "--bootstrap")?, &theirs)?;
         self.cpus.drain(..self.cpus.len() / 2);
         host::confine_thread(&self.cpus)?;
         note(format!("Started a broker on {address}, with its data in {}", broker.directory().display()));

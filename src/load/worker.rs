@@ -6,8 +6,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use futures_lite::future::or;
+
 use super::consumer::Consumer;
 use super::control::{Control, Totals};
+use super::leaders::Leaders;
 use super::plan::Plan;
 use super::producer::Producer;
 use super::recorder::Recorder;
@@ -18,12 +21,11 @@ use crate::record::Inflater;
 
 const TICK: Duration = Duration::from_millis(50);
 const START_POLL: Duration = Duration::from_micros(200);
-/// The wait after a connection ends in trouble, before the next is opened.
-pub const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Worker {
     pub plan: Arc<Plan>,
     pub control: Arc<Control>,
+    pub leaders: Leaders,
     pub recorder: RefCell<Recorder>,
     pub inflater: Inflater,
     /// Raised at each [`TICK`]. Time limits are checked then, which spares each request a timer.
@@ -34,6 +36,7 @@ pub struct Worker {
 /// Runs every `workers`-th producer and consumer, from the one at `index`.
 pub async fn work(plan: Arc<Plan>, control: Arc<Control>, index: usize, workers: usize) -> Recorder {
     let worker = Rc::new(Worker {
+        leaders: Leaders::new(&plan),
         plan,
         control,
         recorder: RefCell::default(),
@@ -42,7 +45,10 @@ pub async fn work(plan: Arc<Plan>, control: Arc<Control>, index: usize, workers:
         tasks: Cell::new(0),
     });
     match worker.launch(index, workers).await {
-        Ok(()) => worker.keep_time().await,
+        Ok(()) => {
+            let on_error = |error| worker.recorder.borrow_mut().fail(0, error);
+            or(worker.keep_time(), worker.leaders.follow(&worker.plan, on_error)).await;
+        }
         Err(error) => worker.control.fail(error),
     }
     worker.control.ended.fetch_add(1, Relaxed);
@@ -58,10 +64,10 @@ impl Worker {
         for place in places.take_while(|_| !control.is_abandoned()) {
             if let Some(number) = place.checked_sub(plan.settings.producers) {
                 let consumer = Consumer::new(self.clone(), number);
-                consumers.push((consumer.connect(&plan.topic).await?, consumer));
+                consumers.push((consumer.connect().await?, consumer));
             } else {
                 let producer = Producer::new(self.clone(), place);
-                producers.push((producer.connect(&plan.topic).await?, producer));
+                producers.push((producer.connect().await?, producer));
             }
         }
         control.ready.fetch_add(1, Relaxed);
@@ -71,6 +77,19 @@ impl Worker {
         consumers.into_iter().for_each(|(routes, consumer)| self.spawn(consumer.run(routes)));
         producers.into_iter().for_each(|(route, producer)| self.spawn(producer.run(route)));
         Ok(())
+    }
+
+    /// Completes once the leaders are no longer those of `version`. While `is_late`, they are checked often.
+    pub async fn until_outdated(&self, version: u64, is_late: impl Fn() -> bool) {
+        let doubt = async {
+            loop {
+                self.tick.next().await;
+                if is_late() {
+                    self.leaders.note_delay();
+                }
+            }
+        };
+        or(self.leaders.changed_since(version), doubt).await;
     }
 
     fn spawn(self: &Rc<Self>, task: impl Future<Output = ()> + 'static) {
