@@ -1,5 +1,6 @@
 //! The command line: one file for each subcommand.
 
+mod cluster;
 mod completions;
 mod consume;
 mod group;
@@ -41,6 +42,7 @@ enum Command {
     Produce(produce::Args),
     Consume(consume::Args),
     Group(group::Args),
+    Cluster(cluster::Args),
     Inspect(inspect::Args),
     /// Measure a broker under load, and verify what it gives back
     Load(load::Args),
@@ -60,6 +62,7 @@ pub fn main() -> ExitCode {
         Command::Produce(args) => produce::run(args),
         Command::Consume(args) => consume::run(args),
         Command::Group(args) => group::run(args),
+        Command::Cluster(args) => cluster::run(args),
         Command::Inspect(args) => inspect::run(args),
         Command::Load(args) => load::run(args),
         Command::Completions(args) => completions::run(args, Cli::command()),

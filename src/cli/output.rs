@@ -44,6 +44,17 @@ pub fn listed<T: Display>(values: impl IntoIterator<Item = T>) -> String {
     values.into_iter().map(|value| value.to_string()).collect::<Vec<_>>().join(",")
 }
 
+/// The first few of `values` for a message, and how many more there are.
+pub fn some_of<T: Display>(values: impl IntoIterator<Item = T>) -> String {
+    const NAMED_MAX: usize = 10;
+    let mut values = values.into_iter();
+    let named: Vec<_> = values.by_ref().take(NAMED_MAX).map(|value| value.to_string()).collect();
+    match values.count() {
+        0 => named.join(", "),
+        more => format!("{} and {more} more", named.join(", ")),
+    }
+}
+
 /// Writes control characters, and those that reorder text, as escapes such as `\n` and `\u{1b}`.
 pub fn printable(text: &str) -> Cow<'_, str> {
     if !text.contains(steers_terminal) {

@@ -9,6 +9,8 @@ use serde_json::{Value, json};
 
 use crate::harness::{Broker, eventually, signal, weirlog};
 
+#[path = "cli_cluster.rs"]
+mod cluster;
 #[path = "cli_consume.rs"]
 mod consume;
 #[path = "cli_group.rs"]

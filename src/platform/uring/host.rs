@@ -164,6 +164,15 @@ pub fn spawn_dependent(command: &mut Command) -> io::Result<Child> {
     command.process_group(0).spawn()
 }
 
+/// Asks a child that still runs to stop, with SIGTERM.
+pub fn terminate(child: &mut Child) -> io::Result<()> {
+    if child.try_wait()?.is_some() {
+        return Ok(());
+    }
+    // SAFETY: `kill` takes no pointer, and the id is the child's until it has been waited for.
+    checked(unsafe { libc::kill(child.id() as libc::pid_t, libc::SIGTERM) })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
