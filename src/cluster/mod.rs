@@ -2,15 +2,16 @@
 //! quorum that makes them durable. A lone broker is a quorum of one.
 
 mod announce;
-mod controller;
+mod control;
 mod decide;
 mod identity;
 mod image;
 pub mod log;
 mod quorum;
 
-pub use controller::{Controller, ControllerHandle, MetadataLog};
+pub use control::{Control, ControllerHandle};
 pub use decide::*;
 pub use identity::{Identity, verify_files};
-pub use image::{Image, Registration, Topic};
+pub use image::{Broker, Image, PartitionState, Registration, Standing, Topic};
+pub use log::MetadataLog;
 pub use quorum::Quorum;

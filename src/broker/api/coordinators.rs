@@ -7,7 +7,7 @@ use kafka_protocol::messages::{
 };
 
 use super::Call;
-use crate::cluster::NewTopic;
+use crate::cluster::{CreateTopics, NewTopic};
 use crate::coordinator::{OFFSETS_TOPIC, partition_for};
 use crate::platform::Platform;
 use crate::protocol::text;
@@ -64,19 +64,20 @@ async fn create_offsets_topic<P: Platform>(call: &Call<P>) -> Result<(), String>
     if shard.view().named(OFFSETS_TOPIC).is_ok() {
         return Ok(());
     }
-    let brokers = shard.view().image.brokers.len().try_into().unwrap_or(i16::MAX);
+
     let segment_bytes = config.topic_segment_bytes.to_string();
     let configs =
         [("cleanup.policy", "compact"), ("compression.type", "producer"), ("segment.bytes", &segment_bytes)];
     let topic = NewTopic {
         name: OFFSETS_TOPIC.into(),
         partitions: Some(config.topic_partitions),
-        replication_factor: Some(config.topic_replication_factor.min(brokers)),
+        replication_factor: None,
         assignments: Vec::new(),
         configs: configs.map(|(key, value)| (key.into(), Some(value.into()))).into(),
     };
-    let created = shard.node.controller.create_topics(vec![topic], false).await;
-    match created.ok_or("The broker is stopping.")?.remove(0) {
+    let created =
+        shard.node.controller.decide(CreateTopics { wanted: vec![topic], validate_only: false }).await;
+    match created.ok_or("No controller answers.")?.remove(0) {
         // Another client may have asked at the same time.
         Err(refusal) if shard.view().named(OFFSETS_TOPIC).is_err() => {
             Err(format!("{OFFSETS_TOPIC} cannot be created. {}", refusal.message))
@@ -95,9 +96,7 @@ pub async fn init_producer_id<P: Platform>(
         }
         Some(name) if name.is_empty() => Err(ResponseError::InvalidRequest),
         Some(_) => Err(ResponseError::NotCoordinator),
-        None => {
-            call.shard.node.controller.producer_id().await.ok_or(ResponseError::CoordinatorLoadInProgress)
-        }
+        None => call.shard.node.producer_id().await.ok_or(ResponseError::CoordinatorLoadInProgress),
     };
     match id {
         Ok(id) => InitProducerIdResponse::default().with_producer_id(id.into()),

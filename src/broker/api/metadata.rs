@@ -14,7 +14,7 @@ use kafka_protocol::messages::{
 
 use super::Call;
 use crate::broker::view::View;
-use crate::cluster::{NewTopic, Topic, check_topic_name, is_internal};
+use crate::cluster::{Broker, CreateTopics, NewTopic, Standing, Topic, check_topic_name, is_internal};
 use crate::platform::Platform;
 use crate::protocol::text;
 use crate::types::NodeId;
@@ -30,7 +30,10 @@ pub async fn metadata<P: Platform>(call: &Call<P>, request: MetadataRequest) -> 
     // Version 0 has no null list, and asks for every topic with an empty one.
     let asked = request.topics.filter(|topics| call.version > 0 || !topics.is_empty());
     let mut topics = match asked {
-        None => call.shard.view().routes().map(|route| describe(&route.topic)).collect(),
+        None => {
+            let view = call.shard.view();
+            view.routes().map(|route| describe(&view, &route.topic)).collect()
+        }
         Some(asked)
             if call.version < 12
                 && asked.iter().any(|topic| topic.name.is_none() || !topic.topic_id.is_nil()) =>
@@ -50,11 +53,12 @@ pub async fn metadata<P: Platform>(call: &Call<P>, request: MetadataRequest) -> 
         topic.topic_authorized_operations = ALL_TOPIC_OPERATIONS;
     }
 
-    let identity = &call.shard.node.identity;
+    let view = call.shard.view();
+    let active = view.image.brokers.values().filter(|broker| broker.standing == Standing::Active);
     let mut response = MetadataResponse::default()
-        .with_brokers(brokers(&call.shard.view(), &call.client.listener))
-        .with_cluster_id(Some(text(identity.cluster_id.as_deref().unwrap_or_default())))
-        .with_controller_id(BrokerId(identity.node_id.0))
+        .with_brokers(active.filter_map(|broker| reachable(broker, &call.client.listener)).collect())
+        .with_cluster_id(Some(text(call.shard.node.cluster_id())))
+        .with_controller_id(controller(&view))
         .with_topics(topics);
     if request.include_cluster_authorized_operations {
         response.cluster_authorized_operations = ALL_CLUSTER_OPERATIONS;
@@ -78,33 +82,42 @@ pub async fn describe_cluster<P: Platform>(
     if request.include_cluster_authorized_operations {
         response.cluster_authorized_operations = ALL_CLUSTER_OPERATIONS;
     }
-    let brokers = brokers(&call.shard.view(), &call.client.listener).into_iter().map(|broker| {
-        let described = DescribeClusterBroker::default().with_broker_id(broker.node_id);
-        described.with_host(broker.host).with_port(broker.port).with_rack(broker.rack)
+    let view = call.shard.view();
+    let brokers = view.image.brokers.values().filter_map(|broker| {
+        let is_fenced = broker.standing != Standing::Active;
+        let broker = reachable(broker, &call.client.listener)
+            .filter(|_| !is_fenced || request.include_fenced_brokers)?;
+        let described =
+            DescribeClusterBroker::default().with_broker_id(broker.node_id).with_is_fenced(is_fenced);
+        Some(described.with_host(broker.host).with_port(broker.port).with_rack(broker.rack))
     });
-    let identity = &call.shard.node.identity;
     response
-        .with_cluster_id(text(identity.cluster_id.as_deref().unwrap_or_default()))
-        .with_controller_id(BrokerId(identity.node_id.0))
+        .with_cluster_id(text(call.shard.node.cluster_id()))
+        .with_controller_id(controller(&view))
         .with_brokers(brokers.collect())
 }
 
-fn brokers(view: &View, listener: &str) -> Vec<MetadataResponseBroker> {
-    let reachable = view.image.brokers.values().filter_map(|broker| {
-        let broker = &broker.registration;
-        let endpoint = broker.listeners.get(listener)?;
-        let described = MetadataResponseBroker::default().with_node_id(BrokerId(broker.id.0));
-        let described = described.with_host(text(&endpoint.host)).with_port(endpoint.port.into());
-        Some(described.with_rack(broker.rack.as_deref().map(text)))
-    });
-    reachable.collect()
+/// Where clients should send administration. Any broker passes it on, so it need not be the real one.
+fn controller(view: &View) -> BrokerId {
+    let mut candidates =
+        view.controller.into_iter().chain([view.me]).chain(view.image.brokers.keys().copied());
+    BrokerId(candidates.find(|node| view.image.is_active(*node)).map_or(-1, |node| node.0))
+}
+
+/// A broker as a client of this listener can reach it.
+pub fn reachable(broker: &Broker, listener: &str) -> Option<MetadataResponseBroker> {
+    let broker = &broker.registration;
+    let endpoint = broker.listeners.get(listener)?;
+    let described = MetadataResponseBroker::default().with_node_id(BrokerId(broker.id.0));
+    let described = described.with_host(text(&endpoint.host)).with_port(endpoint.port.into());
+    Some(described.with_rack(broker.rack.as_deref().map(text)))
 }
 
 fn by_id(view: &View, asked: &[MetadataRequestTopic]) -> Vec<MetadataResponseTopic> {
     let ids: BTreeSet<_> = asked.iter().map(|topic| topic.topic_id).filter(|id| !id.is_nil()).collect();
     let answer = |id| {
         view.with_id(id)
-            .map_or_else(|error| missing(None, error).with_topic_id(id), |route| describe(&route.topic))
+            .map_or_else(|error| missing(None, error).with_topic_id(id), |route| describe(view, &route.topic))
     };
     ids.into_iter().map(answer).collect()
 }
@@ -127,7 +140,8 @@ async fn by_name<P: Platform>(
             names.iter().filter(|name| view.named(name).is_err() && !is_internal(name)).collect();
         if !absent.is_empty() {
             let wanted = absent.iter().map(|name| NewTopic { name: name.to_string(), ..NewTopic::default() });
-            let outcomes = node.controller.create_topics(wanted.collect(), false).await.unwrap_or_default();
+            let create = CreateTopics { wanted: wanted.collect(), validate_only: false };
+            let outcomes = node.controller.decide(create).await.unwrap_or_default();
             refusals.extend(
                 absent
                     .into_iter()
@@ -138,7 +152,7 @@ async fn by_name<P: Platform>(
     }
     let view = call.shard.view();
     let answer = |name: &TopicName| match view.named(name) {
-        Ok(route) => describe(&route.topic),
+        Ok(route) => describe(&view, &route.topic),
         Err(unknown) => {
             let invalid = check_topic_name(name).err().map(|refusal| refusal.error);
             let error = invalid.or(refusals.get(name).copied()).unwrap_or(unknown);
@@ -152,7 +166,7 @@ fn missing(name: Option<TopicName>, error: ResponseError) -> MetadataResponseTop
     MetadataResponseTopic::default().with_name(name).with_error_code(error.code())
 }
 
-fn describe(topic: &Topic) -> MetadataResponseTopic {
+fn describe(view: &View, topic: &Topic) -> MetadataResponseTopic {
     let ids = |nodes: &[NodeId]| nodes.iter().map(|node| BrokerId(node.0)).collect();
     let partitions = (0..).zip(&topic.partitions).map(|(index, state)| {
         MetadataResponsePartition::default()
@@ -166,6 +180,14 @@ fn describe(topic: &Topic) -> MetadataResponseTopic {
             .with_leader_epoch(state.leader_epoch.0)
             .with_replica_nodes(ids(&state.replicas))
             .with_isr_nodes(ids(&state.isr))
+            .with_offline_replicas(
+                state
+                    .replicas
+                    .iter()
+                    .filter(|node| !view.image.is_active(**node))
+                    .map(|node| BrokerId(node.0))
+                    .collect(),
+            )
     });
     MetadataResponseTopic::default()
         .with_name(Some(text(&topic.name).into()))

@@ -88,7 +88,7 @@ async fn alter<P: Platform>(
         }
         // For any broker, so that one which has failed can be cordoned.
         let is_registered = |id| call.shard.view().image.brokers.contains_key(&id);
-        let resource = resource::parse(asked.kind, asked.name, node.identity.node_id, is_registered)?;
+        let resource = resource::parse(asked.kind, asked.name, node.me.node, is_registered)?;
         wanted.push(Alteration { resource, replace, edits: edits(asked)? });
         Ok(())
     };
