@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 
-const SLACK_DIVISOR: i128 = 8;
+const SLACK_DIVISOR: i128 = 4;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Node(usize);
