@@ -48,6 +48,8 @@ pub struct Broker {
     pub overrides: Vec<String>,
     pub process: Child,
     log: Arc<Mutex<String>>,
+    /// Where the lines of the latest process begin.
+    log_start: usize,
 }
 
 impl Broker {
@@ -57,10 +59,16 @@ impl Broker {
     }
 
     pub fn with(overrides: &[&str]) -> Self {
-        let (dir, log) = (scratch(), Arc::default());
-        let overrides: Vec<_> = overrides.iter().map(|pair| pair.to_string()).collect();
-        let (process, address) = Self::spawn(&dir, "127.0.0.1:0", 2, &overrides, &log);
-        Self { dir, address, shards: 2, overrides, process, log }
+        let mut broker = Self::launch(overrides.iter().map(|pair| pair.to_string()).collect());
+        broker.until_ready();
+        broker
+    }
+
+    /// Does not wait for it, since it may need others to start.
+    pub fn launch(overrides: Vec<String>) -> Self {
+        let (dir, address, log) = (scratch(), "127.0.0.1:0".to_owned(), Arc::default());
+        let process = Self::spawn(&dir, &address, 2, &overrides, &log);
+        Self { dir, address, shards: 2, overrides, process, log, log_start: 0 }
     }
 
     fn spawn(
@@ -69,30 +77,33 @@ impl Broker {
         shards: usize,
         overrides: &[String],
         log: &Arc<Mutex<String>>,
-    ) -> (Child, String) {
+    ) -> Child {
         // Killed with the test, so that a test that is itself killed leaves no broker behind.
         let mut command = Command::new("setpriv");
         command.args(["--pdeathsig", "KILL", env!("CARGO_BIN_EXE_weirlog")]);
-        command
-            .args(["serve", "--listen", listen, "--shards", &shards.to_string(), "--data-dir"])
-            .arg(dir.path());
+        command.args(["serve", "--shards", &shards.to_string(), "--data-dir"]).arg(dir.path());
+        if !overrides.iter().any(|pair| pair.starts_with("listeners=")) {
+            command.args(["--listen", listen]);
+        }
         command.args(overrides.iter().flat_map(|pair| ["--override", pair]));
         let mut process = command.stderr(Stdio::piped()).spawn().unwrap();
-        let mut lines = BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);
-        let log = log.clone();
-        let note = move |line: &String| {
-            eprintln!("{line}");
-            *log.lock().unwrap() += &format!("{line}\n");
-        };
-        let ready = lines
-            .by_ref()
-            .inspect(&note)
-            .find_map(|line| Some(line.split_once("ready on ")?.1.split(',').next()?.to_owned()));
-        thread::spawn(move || lines.for_each(|line| note(&line)));
-        match ready {
-            Some(address) => (process, address),
-            None => panic!("the broker ended with {}", process.wait().unwrap()),
-        }
+        let (lines, log, pid) =
+            (BufReader::new(process.stderr.take().unwrap()).lines(), log.clone(), process.id());
+        thread::spawn(move || {
+            for line in lines.map_while(Result::ok) {
+                eprintln!("[{pid}] {line}");
+                *log.lock().unwrap() += &format!("{line}\n");
+            }
+        });
+        process
+    }
+
+    pub fn until_ready(&mut self) {
+        self.address = eventually("the broker is ready", || {
+            assert_eq!(self.process.try_wait().unwrap(), None, "the broker has ended");
+            let log = self.log.lock().unwrap();
+            Some(log[self.log_start..].split_once("ready on ")?.1.split(',').next()?.to_owned())
+        });
     }
 
     pub fn client(&self) -> Client {
@@ -110,12 +121,22 @@ impl Broker {
     /// Sends a signal, and waits for the process to end.
     pub fn end(&mut self, name: &str) -> ExitStatus {
         signal(&self.process, name);
+        self.until_ended()
+    }
+
+    pub fn until_ended(&mut self) -> ExitStatus {
         eventually("the broker has ended", || self.process.try_wait().unwrap())
     }
 
     /// Starts it again on the same directory and port.
     pub fn restart(&mut self) {
-        self.process = Self::spawn(&self.dir, &self.address, self.shards, &self.overrides, &self.log).0;
+        self.relaunch();
+        self.until_ready();
+    }
+
+    pub fn relaunch(&mut self) {
+        self.log_start = self.log.lock().unwrap().len();
+        self.process = Self::spawn(&self.dir, &self.address, self.shards, &self.overrides, &self.log);
     }
 
     pub fn kill_and_restart(&mut self, shards: usize) {

@@ -4,6 +4,7 @@ mod admin;
 mod bad_input;
 mod cases;
 mod cli;
+mod cluster;
 mod compaction;
 mod fetch;
 mod fetch_sessions;

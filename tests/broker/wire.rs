@@ -1,8 +1,8 @@
 //! A blocking client on the `kafka-protocol` crate alone. It shares no code with the broker's own batches.
 
-use std::io::{ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
@@ -26,14 +26,22 @@ pub struct Client {
 
 impl Client {
     pub fn connect(address: &str) -> Self {
-        let stream = TcpStream::connect(address).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        stream.set_nodelay(true).unwrap();
-        Self { stream, sent: 0 }
+        Self::try_connect(address, PATIENCE).unwrap()
+    }
+
+    pub fn try_connect(address: &str, patience: Duration) -> io::Result<Self> {
+        let stream = TcpStream::connect(address)?;
+        stream.set_read_timeout(Some(patience))?;
+        stream.set_nodelay(true)?;
+        Ok(Self { stream, sent: 0 })
     }
 
     /// Sends any bytes as a request's body. Returns the correlation id.
     pub fn send_raw(&mut self, key: i16, version: i16, header_version: i16, body: &[u8]) -> i32 {
+        self.try_send_raw(key, version, header_version, body).unwrap()
+    }
+
+    fn try_send_raw(&mut self, key: i16, version: i16, header_version: i16, body: &[u8]) -> io::Result<i32> {
         self.sent += 1;
         let header = RequestHeader::default().with_request_api_key(key).with_request_api_version(version);
         let mut frame = BytesMut::zeroed(4);
@@ -41,22 +49,29 @@ impl Client {
         frame.put_slice(body);
         let size = frame.len() as i32 - 4;
         frame[..4].copy_from_slice(&size.to_be_bytes());
-        self.stream.write_all(&frame).unwrap();
-        self.sent
+        self.stream.write_all(&frame).map(|()| self.sent)
     }
 
     pub fn send<R: Request>(&mut self, version: i16, request: &R) -> i32 {
+        self.try_send(version, request).unwrap()
+    }
+
+    fn try_send<R: Request>(&mut self, version: i16, request: &R) -> io::Result<i32> {
         let mut body = BytesMut::new();
         request.encode(&mut body, version).unwrap();
-        self.send_raw(R::KEY, version, R::header_version(version), &body)
+        self.try_send_raw(R::KEY, version, R::header_version(version), &body)
     }
 
     /// Reads the next response, which must answer the request `id` and have no bytes left over.
     pub fn receive<R: Decodable + HeaderVersion>(&mut self, version: i16, id: i32) -> R {
+        self.try_receive(version, id).unwrap()
+    }
+
+    fn try_receive<R: Decodable + HeaderVersion>(&mut self, version: i16, id: i32) -> io::Result<R> {
         let mut size = [0; 4];
-        self.stream.read_exact(&mut size).unwrap();
+        self.stream.read_exact(&mut size)?;
         let mut frame = vec![0; u32::from_be_bytes(size) as usize];
-        self.stream.read_exact(&mut frame).unwrap();
+        self.stream.read_exact(&mut frame)?;
         let mut frame = Bytes::from(frame);
         assert_eq!(
             ResponseHeader::decode(&mut frame, R::header_version(version)).unwrap().correlation_id,
@@ -64,12 +79,16 @@ impl Client {
         );
         let response = R::decode(&mut frame, version).unwrap();
         assert!(frame.is_empty());
-        response
+        Ok(response)
     }
 
     pub fn call<R: Request>(&mut self, version: i16, request: &R) -> R::Response {
-        let id = self.send(version, request);
-        self.receive(version, id)
+        self.try_call(version, request).unwrap()
+    }
+
+    pub fn try_call<R: Request>(&mut self, version: i16, request: &R) -> io::Result<R::Response> {
+        let id = self.try_send(version, request)?;
+        self.try_receive(version, id)
     }
 
     /// Waits for the broker's next move, and says whether it was to close the connection.

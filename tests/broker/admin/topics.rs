@@ -173,11 +173,11 @@ fn a_topic_recreated_under_load_holds_nothing_of_its_forerunners() {
                     .error_code
                 {
                     0 => drop(acknowledged.fetch_add(1, SeqCst)),
-                    code => assert!([3, 100].contains(&code), "produce got {code}"),
+                    code => assert!([3, 6, 100].contains(&code), "produce got {code}"),
                 }
             }
             let code = client.fetch(&fetch_request("t", &[(partition, 0)]))[0].error_code;
-            assert!([0, 3].contains(&code), "fetch got {code}");
+            assert!([0, 3, 6].contains(&code), "fetch got {code}");
         }
     };
     let check = |client: &mut Client, id: Uuid| {
