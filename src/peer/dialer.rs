@@ -36,6 +36,10 @@ impl Dialer {
         Self { memory: Some(memory), ..self }
     }
 
+    pub fn is_open(&self) -> bool {
+        matches!(&*self.last.borrow(), Some((_, Ok(link))) if !link.is_closed())
+    }
+
     pub async fn link<P: Network>(&self) -> Result<Rc<Link>, LinkError> {
         let current = || match &*self.last.borrow() {
             Some((_, Ok(link))) if !link.is_closed() => Some(Ok(link.clone())),
@@ -50,7 +54,8 @@ impl Dialer {
             return known;
         }
         let hello = self.me.hello(self.to, self.purpose);
-        let opened = Link::open::<P>(&self.address, &hello, self.memory.clone()).await.map(Rc::new);
+        // Boxed, because it is large and would be part of every caller's future.
+        let opened = Box::pin(Link::open::<P>(&self.address, &hello, self.memory.clone())).await.map(Rc::new);
         self.last.replace(Some((P::now(), opened.clone())));
         opened
     }
