@@ -86,7 +86,8 @@ pub async fn run<P: Network, L: MetadataLog>(
         };
         or(failure, broker.live(view, clean_from, runner, stop)).await
     };
-    or(async { Err(control.run::<P>().await) }, live).await?;
+    // Boxed, because unoptimised builds copy these large futures on the stack.
+    or(Box::pin(async { Err(control.run::<P>().await) }), Box::pin(live)).await?;
     control.log.close().await;
     tracing::info!("stopped");
     Ok(())

@@ -27,10 +27,8 @@ impl UringStream {
     }
 
     pub(super) async fn connect(host: &str, port: u16) -> io::Result<Self> {
-        let name = (host.to_owned(), port);
-        let addresses = glommio::executor().spawn_blocking(move || name.to_socket_addrs()).await?;
         let mut last_error = io::Error::other("the name has no address");
-        for address in addresses {
+        for address in resolve(host, port).await? {
             match glommio::net::TcpStream::connect(address).await {
                 Ok(stream) => {
                     // SAFETY: the stream owns the descriptor and outlives this borrow.
@@ -43,6 +41,16 @@ impl UringStream {
         }
         Err(last_error)
     }
+}
+
+/// A lookup may take seconds, so it stays off the executor's helper thread, which also writes files.
+async fn resolve(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
+    if let Ok(ip) = host.parse() {
+        return Ok(vec![SocketAddr::new(ip, port)]);
+    }
+    let (name, (done, found)) = ((host.to_owned(), port), futures_channel::oneshot::channel());
+    std::thread::Builder::new().name("resolve".into()).spawn(move || done.send(name.to_socket_addrs()))?;
+    Ok(found.await.map_err(io::Error::other)??.collect())
 }
 
 impl Stream for UringStream {
