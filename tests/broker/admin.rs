@@ -3,6 +3,7 @@
 mod configs;
 mod logging;
 mod logs;
+mod quorum;
 mod topics;
 
 use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
