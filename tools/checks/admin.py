@@ -15,7 +15,8 @@ from toolbox import Toolbox
 class Quorum(NamedTuple):
     leader: int
     epoch: int
-    voters: set[int]
+    # Each one's directory id, where it is known.
+    voters: dict[int, str | None]
     observers: set[int]
 
 
@@ -44,10 +45,10 @@ class Admin:
         status = self.run("metadata-quorum", "describe", "--status")
         fields = dict(re.findall(r"^(\w+):\s+(.*)$", status, re.MULTILINE))
         voters, observers = (
-            {member["id"] for member in json.loads(fields[name])}
+            {member["id"]: member.get("directoryId") for member in json.loads(fields[name])}
             for name in ("CurrentVoters", "CurrentObservers")
         )
-        return Quorum(int(fields["LeaderId"]), int(fields["LeaderEpoch"]), voters, observers)
+        return Quorum(int(fields["LeaderId"]), int(fields["LeaderEpoch"]), voters, set(observers))
 
     def elect_preferred(self) -> str:
         """Returns what the tool said, once every broker names the preferred leaders."""

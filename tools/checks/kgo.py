@@ -24,7 +24,7 @@ class Result(NamedTuple):
     @property
     def reason(self) -> str:
         """Why it skipped itself."""
-        return str(re.findall(r"_test\.go:\d+: (.*)", self.output)[-1])
+        return str(re.findall(r"_test\.go:\d+: (.*)", self.output)[0])
 
 
 def version() -> str:
@@ -46,7 +46,8 @@ def run_tests(
     """Each test's result, and each subtest's. One that never ended has failed."""
     names = list(names)
     command = ["go", "test", "-json", "-count=1", "-vet=off", f"-timeout={limit_s}s"]
-    command += [f"-run=^({'|'.join(names)})$", PACKAGE]
+    # They mostly wait, and by default only as many run at once as there are CPUs.
+    command += ["-parallel=8", f"-run=^({'|'.join(names)})$", PACKAGE]
     settings = {"KGO_SEEDS": bootstrap, "KGO_TEST_RF": "3", "KGO_TEST_RECORDS": str(records)}
     inherited = {key: value for key, value in os.environ.items() if not key.startswith("KGO_")}
     done = subprocess.run(

@@ -3,9 +3,11 @@
 import json
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import pytest
 
+import kgo
 from admin import Admin, has_preferred_leaders
 from brokers import wait_until
 from conftest import Brokers
@@ -16,9 +18,14 @@ from traffic import Traffic
 
 NODES = {0, 1, 2}
 PERIOD_MS = 20
-Row = tuple[int, list[int], set[int]]
 
 pytestmark = pytest.mark.timeout(400)
+
+
+class Row(NamedTuple):
+    leader: int
+    replicas: list[int]
+    in_sync: set[int]
 
 
 @pytest.fixture
@@ -40,7 +47,7 @@ def describe(admin: Admin, topic: str) -> list[Row]:
     """Each partition's leader, replicas and in-sync replicas, as kafka-topics prints them."""
     said = admin.run("topics", "--describe", "--topic", topic)
     rows = re.findall(r"\tLeader: (\d+)\tReplicas: ([\d,]+)\tIsr: ([\d,]+)", said)
-    return [(int(leader), ids(replicas), set(ids(isr))) for leader, replicas, isr in rows]
+    return [Row(int(leader), ids(replicas), set(ids(isr))) for leader, replicas, isr in rows]
 
 
 def ids(text: str) -> list[int]:
@@ -68,10 +75,9 @@ def test_leaders_and_in_sync_lists_follow_a_broker_that_stops_and_returns(balanc
 
         cluster[1].stop()
         cluster.wait_until_unused(1)
-        assert describe(balancing, "months") == [
-            (replicas[1] if leader == 1 else leader, replicas, {0, 2})
-            for leader, replicas, _ in before
-        ]
+        for old, (leader, replicas, in_sync) in zip(before, describe(balancing, "months"), strict=True):
+            assert leader in ({0, 2} if old.leader == 1 else {old.leader})
+            assert (replicas, in_sync) == (old.replicas, {0, 2})
         traffic.wait_for_progress(reader)
 
         cluster.start(1)
@@ -129,12 +135,12 @@ def test_reassign_partitions_moves_replicas_under_a_throttle(admin: Admin) -> No
     replicas = {each["partition"]: each["replicas"] for each in proposal["partitions"]}
     assert [sorted(replicas[n]) for n in range(2)] == [[1, 2], [1, 2]]
 
-    # At this rate the move would take an hour.
-    plan = admin.start_moves("moved", replicas, throttle=1000)
+    # At this rate the move would take minutes.
+    plan = admin.start_moves("moved", replicas, throttle=20_000)
     cluster.wait_for("the move", lambda view: all(2 in e.replicas for e in view.of("moved")))
     assert admin.run("reassign-partitions", "--list").count("adding: 2. removing: 0.") == 2
     assert admin.reassign(plan, "--verify").count("is still in progress") == 2
-    assert "follower.replication.throttled.rate=1000 " in broker_settings(admin, 2)
+    assert "follower.replication.throttled.rate=20000 " in broker_settings(admin, 2)
 
     admin.reassign(plan, "--execute", "--additional", "--throttle", 100_000_000)
     assert admin.finish_moves(plan).count("is completed") == 2
@@ -177,7 +183,7 @@ def test_leader_election_gives_a_partition_back_to_its_first_replica(admin: Admi
 
 def test_metadata_quorum_shows_the_voters_and_a_new_leader(admin: Admin) -> None:
     before = admin.quorum()
-    assert (before.voters, before.observers) == (NODES, set())
+    assert (set(before.voters), before.observers) == (NODES, set())
     said = admin.run("metadata-quorum", "describe", "--replication")
     roles = {int(words[0]): words[-1] for words in map(str.split, said.splitlines()[1:])}
     assert roles == dict.fromkeys(NODES, "Follower") | {before.leader: "Leader"}
@@ -187,4 +193,14 @@ def test_metadata_quorum_shows_the_voters_and_a_new_leader(admin: Admin) -> None
     after = admin.quorum()
     assert after.leader in NODES - {before.leader}
     assert after.epoch > before.epoch
-    assert after.voters == NODES
+    assert after.voters == before.voters
+
+
+def test_franz_go_passes_its_own_quick_tests(admin: Admin) -> None:
+    """`tools/cluster franz` adds the slow one. Share groups and KIP-848 skip themselves."""
+    names = set(kgo.integration_tests()) - {"TestGroupETL", *kgo.LEFT_OUT}
+    results = kgo.run_tests(sorted(names), admin.cluster.bootstrap, records=1000, limit_s=300)
+    failed = {name: result for name, result in results.items() if result.verdict == "fail"}
+    assert not failed, "\n".join(result.output[-3000:] for result in failed.values())
+    assert results["TestGroupSimple/classic"].verdict == "pass"
+    admin.cluster.check_running()

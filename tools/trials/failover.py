@@ -24,6 +24,7 @@ from trials.site import SHARDS, Report, Site, progress
 FAULTS = ("kill", "freeze", "cut")
 VICTIMS = ("leader", "controller")
 PERIOD_MS = 5
+WARMUP_S = 2
 POLL_MS = 10
 TARGET_MS = 1000
 
@@ -85,6 +86,8 @@ def _measure(admin: Admin, plan: Plan, kind: str, fault: str, results: Results) 
     # Partition N is led by broker N.
     admin.place_topic(topic, "0:1:2,1:2:0,2:0:1", "--config", "min.insync.replicas=2")
     with Traffic(admin.cluster, topic, PERIOD_MS, plan.producer_settings(fault)) as traffic:
+        traffic.wait_for_progress()
+        time.sleep(WARMUP_S)
         for victim in plan.victims:
             rounds = results.rounds[kind, fault, victim] = []
             for number in range(1, plan.rounds_of(kind, fault) + 1):

@@ -85,11 +85,16 @@ class Life:
 
     def replace_a_voter(self) -> None:
         """The controller gets `kill -9` and an empty disk, and returns"""
-        node = self.admin.quorum().leader
+        before = self.admin.quorum()
+        node = before.leader
         self.cluster[node].kill()
         shutil.rmtree(self.cluster[node].data_dir)
         self.cluster.start(node)
-        # The next step shows that it votes: without it, no majority would outlast a restart.
+        wait_until(
+            lambda: self.admin.quorum().voters.get(node) not in (None, before.voters[node]),
+            f"node {node} to vote with its new directory",
+            SETTLE_TIMEOUT_S,
+        )
         self._wait_for_voters(1, 2, 3)
 
     def roll(self) -> None:

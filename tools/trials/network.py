@@ -35,6 +35,8 @@ def isolate() -> None:
     # Left to itself, a bridge takes the address of a port, and changes it as ports come and go.
     _ip("link add name hub address 02:00:00:00:00:01 up type bridge")
     _ip(f"address add {_SUBNET}.1/24 dev hub")
+    # A bridge that is down passes nothing on.
+    _ip("link add name void type bridge")
 
 
 @contextmanager
@@ -58,13 +60,12 @@ def place(node: int) -> Iterator[Place]:
 
 @contextmanager
 def cut_off(node: int) -> Iterator[None]:
-    """The bridge drops the node's packets. Its link stays up, so nobody is told."""
-    disabled, forwarding = 0, 3
-    _ip(f"link set dev port{node} type bridge_slave state {disabled}")
+    """The node's packets are dropped, both ways. Its link stays up, so nobody is told."""
+    _ip(f"link set dev port{node} master void")
     try:
         yield
     finally:
-        _ip(f"link set dev port{node} type bridge_slave state {forwarding}")
+        _ip(f"link set dev port{node} master hub")
 
 
 def _ip(words: str) -> None:

@@ -10,7 +10,7 @@ import (
 
 func consumeWithFranz(ctx context.Context, o options) error {
 	client, err := kgo.NewClient(
-		kgo.SeedBrokers(o.bootstrap),
+		kgo.SeedBrokers(o.bootstrap...),
 		kgo.ClientID(o.name),
 		kgo.ConsumerGroup(o.group),
 		kgo.ConsumeTopics(o.topic),

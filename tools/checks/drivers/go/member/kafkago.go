@@ -12,7 +12,7 @@ func consumeWithKafkaGo(ctx context.Context, o options) error {
 	dialer := *kafka.DefaultDialer
 	dialer.ClientID = o.name
 	reader := kafka.NewReader(kafka.ReaderConfig{
-		Brokers:           []string{o.bootstrap},
+		Brokers:           o.bootstrap,
 		Dialer:            &dialer,
 		GroupID:           o.group,
 		Topic:             o.topic,

@@ -9,6 +9,7 @@ import (
 	"io"
 	"log"
 	"os"
+	"strings"
 	"time"
 )
 
@@ -20,8 +21,9 @@ const (
 )
 
 type options struct {
-	bootstrap, topic, group, name string
-	session                       time.Duration
+	bootstrap          []string
+	topic, group, name string
+	session            time.Duration
 }
 
 // Each consumes until the context ends, and then leaves the group.
@@ -47,7 +49,7 @@ func main() {
 			log.Print(err)
 		}
 	}()
-	if err := clients[args[0]](ctx, options{args[1], args[2], args[3], args[4], session}); err != nil {
+	if err := clients[args[0]](ctx, options{strings.Split(args[1], ","), args[2], args[3], args[4], session}); err != nil {
 		log.Fatal(err)
 	}
 }

@@ -16,7 +16,7 @@ func consumeWithSarama(ctx context.Context, o options) error {
 	config.Consumer.Offsets.AutoCommit.Interval = commitInterval
 	config.Consumer.Group.Session.Timeout = o.session
 	config.Consumer.Group.Heartbeat.Interval = heartbeatInterval
-	group, err := sarama.NewConsumerGroup([]string{o.bootstrap}, o.group, config)
+	group, err := sarama.NewConsumerGroup(o.bootstrap, o.group, config)
 	if err != nil {
 		return err
 	}
