@@ -33,7 +33,7 @@ pub use growth::{GrowTopics, Growth};
 pub use producer_ids::ProducerIds;
 pub use reassignment::{Move, Reassign};
 pub use refusal::{Outcomes, Refusal, refuse, repeated};
-pub use report::{News, Report};
+pub use report::Report;
 pub use topics::{CreateTopics, METADATA_TOPIC, NewTopic, check_topic_name, is_internal};
 
 pub trait Decision: Serialize + DeserializeOwned + Into<Command> + Send + 'static {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::revision::Revision;
 use super::{Decision, Draft, Refusal, refuse};
 
-pub use crate::partition::News;
+use crate::partition::News;
 use crate::types::{LeaderEpoch, NodeId, PartitionId};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -13,6 +13,7 @@ use uuid::Uuid;
 use super::*;
 use crate::cluster::image::{Change, Image, LogEnd, PartitionState, Record, Registration, Risk, StoredImage};
 use crate::config::{BrokerConfig, Edit};
+use crate::partition::News;
 use crate::types::{LeaderEpoch, NodeId, Offset, PartitionId};
 
 #[derive(Clone, Copy, PartialEq)]
