@@ -15,6 +15,8 @@ use crate::types::NodeId;
 /// After a failure to connect, callers get the same error for this long.
 const REDIAL_DELAY: Duration = Duration::from_millis(40);
 
+type Opened = Result<Rc<Link>, LinkError>;
+
 pub struct Dialer {
     pub address: Endpoint,
     me: Arc<Me>,
@@ -22,7 +24,7 @@ pub struct Dialer {
     purpose: Purpose,
     memory: Option<Rc<Budget>>,
     turn: Budget,
-    last: RefCell<Option<(Instant, Result<Rc<Link>, LinkError>)>>,
+    last: RefCell<Option<(Instant, Opened)>>,
 }
 
 impl Dialer {

@@ -118,7 +118,7 @@ impl Node {
     }
 
     async fn survey(&self, inquiry: &mut Inquiry, founding: bool) -> Survey {
-        let (own, nodes) = (self.introduction(), self.nodes_to_ask());
+        let (began, own, nodes) = (Uring::now(), self.introduction(), self.nodes_to_ask());
         inquiry.dialers.retain(|key, _| nodes.contains_key(key));
         for key in nodes.keys() {
             inquiry
@@ -129,6 +129,8 @@ impl Node {
         let asking = nodes.into_iter().zip(inquiry.dialers.values()).map(
             async |(((node, address), counts), dialer)| {
                 let answer = self.ask_introduction(dialer, founding).await;
+                let waited = Uring::now() - began;
+                let answer = answer.map(|it| Introduction { uptime: it.uptime.saturating_sub(waited), ..it });
                 answer
                     .iter()
                     .for_each(|answer| self.peers.heard_at(answer.id, answer.member.address.as_ref()));

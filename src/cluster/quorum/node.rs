@@ -237,10 +237,10 @@ impl Node {
                 self.peers.record_all(membership.membership());
             }
             self.refresh();
-            match self.metrics(|now| now.running_state.clone()) {
-                Ok(()) => {}
-                Err(Fatal::Stopped) => return pending().await,
-                Err(error) => return anyhow!("the metadata log has failed: {error}"),
+            match self.metrics(|now| now.running_state.clone().err()) {
+                None => {}
+                Some(Fatal::Stopped) => return pending().await,
+                Some(error) => return anyhow!("the metadata log has failed: {error}"),
             }
             if metrics.changed().await.is_err() && self.metrics(|now| now.running_state.is_ok()) {
                 return anyhow!("the metadata log has stopped");

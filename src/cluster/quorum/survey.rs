@@ -17,6 +17,7 @@ pub struct Finding {
     pub address: Endpoint,
     /// It is among the listed voters, or among the bootstrap servers if no voters are listed.
     pub counts: bool,
+    /// Its uptime is the least that it can have been when the survey began.
     pub answer: Result<Introduction, String>,
 }
 
@@ -120,7 +121,7 @@ impl Survey {
             }
             let fix =
                 "each has run alone, and two clusters cannot be merged: empty the data directory of one";
-            if self.own.uptime <= answer.uptime {
+            if self.own.uptime < answer.uptime {
                 return Err(format!("{fact}; {fix}"));
             }
             warnings.push(format!("{fact}; {fix}"));

@@ -74,7 +74,8 @@ fn only_a_listed_newcomer_with_a_controller_listener_is_promoted() {
 
 #[test]
 fn changes_of_seats_are_refused_with_their_reasons() {
-    let cases: [(u64, fn(NodeId) -> SeatChange, i32, ResponseError, &str); 10] = [
+    type Kind = fn(NodeId) -> SeatChange;
+    let cases: [(u64, Kind, i32, ResponseError, &str); 10] = [
         (3, AddVoter, 77, VoterNotFound, "not a member"),
         (3, Forget, 77, BrokerIdNotRegistered, "not a member"),
         (3, AddVoter, 1, DuplicateVoter, "a voter already"),
