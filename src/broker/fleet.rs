@@ -26,6 +26,12 @@ impl<P: Network> Fleet<P> {
         if !changes.opened.is_empty() || !changes.removed.is_empty() {
             metadata_floor::raise::<P>(&node.config.data_dir, &view.image).await?;
         }
+        let (gained, lost) = changes.leaderships;
+        if view.image.brokers.len() > 1 && gained + lost > 0 {
+            tracing::info!(
+                "leadership changed: this broker takes over {gained} and gives up {lost} partitions"
+            );
+        }
         self.publish(view, changes, BTreeMap::new()).await
     }
 
@@ -34,7 +40,7 @@ impl<P: Network> Fleet<P> {
     pub async fn publish(
         &self,
         view: &View,
-        Changes { opened, reconfigured, assigned, removed }: Changes,
+        Changes { opened, reconfigured, assigned, removed, .. }: Changes,
         mut recovered: BTreeMap<PartitionId, RecoveredLog>,
     ) -> io::Result<()> {
         let ids = self.deal(removed.into_iter().map(|place| (place.shard, place.id)));

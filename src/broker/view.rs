@@ -32,11 +32,18 @@ pub struct Place {
 }
 
 impl Route {
+    /// Whether the partition exists, here or on other brokers.
+    pub fn id(&self, index: i32) -> Result<PartitionId, ResponseError> {
+        let exists = usize::try_from(index).is_ok_and(|index| index < self.shards.len());
+        exists
+            .then_some(PartitionId { topic: self.topic.id, index })
+            .ok_or(ResponseError::UnknownTopicOrPartition)
+    }
+
+    /// Where this broker's replica is, if it has one.
     pub fn place(&self, index: i32) -> Result<Place, ResponseError> {
-        let shard = usize::try_from(index).ok().and_then(|index| self.shards.get(index));
-        let shard =
-            shard.ok_or(ResponseError::UnknownTopicOrPartition)?.ok_or(ResponseError::NotLeaderOrFollower)?;
-        Ok(Place { id: PartitionId { topic: self.topic.id, index }, shard })
+        let id = self.id(index)?;
+        Ok(Place { id, shard: self.shards[index as usize].ok_or(ResponseError::NotLeaderOrFollower)? })
     }
 
     fn places(&self) -> impl Iterator<Item = Place> {
@@ -69,6 +76,8 @@ pub struct Changes {
     pub reconfigured: Vec<(Place, Arc<TopicConfig>)>,
     pub assigned: Vec<(Place, Assignment)>,
     pub removed: Vec<Place>,
+    /// How many replicas that were here already have come to lead, and how many have ceased to.
+    pub leaderships: (usize, usize),
 }
 
 impl View {
@@ -129,6 +138,14 @@ impl View {
                 let is_new = has_registered || old.is_none_or(|old| old.topic.partitions[index] != *state);
                 if is_new && epoch.is_some() {
                     changes.assigned.push((place, assignment(state, self.me)));
+                    let leads = state.leader == Some(self.me);
+                    match old
+                        .map(|old| !has_registered && old.topic.partitions[index].leader == Some(self.me))
+                    {
+                        Some(false) if leads => changes.leaderships.0 += 1,
+                        Some(true) if !leads => changes.leaderships.1 += 1,
+                        _ => {}
+                    }
                 }
             }
             self.by_name.insert(topic.name.clone(), route.clone());

@@ -50,7 +50,7 @@ pub async fn follow<P: Network>(
             }
         };
         if !pause.is_zero() {
-            timeout::<P, _>(pause, follower.epoch_over()).await;
+            timeout::<P, _>(pause, or(follower.epoch_over(), follower.throttles_changed())).await;
         }
     }
 }
@@ -58,6 +58,17 @@ pub async fn follow<P: Network>(
 impl<P: Network> Follower<P> {
     async fn epoch_over(&self) {
         self.partition.progress().until(|| !self.partition.follows_in(self.epoch)).await;
+    }
+
+    async fn throttles_changed(&self) {
+        let throttles = || {
+            let view = self.shard.view();
+            let topic = view.with_id(self.partition.id().topic.0).ok().map(|route| route.config.clone());
+            let leader = view.image.settings(&self.shard.node.config, self.leader).leader_throttle();
+            (topic, leader, view.follower_throttle)
+        };
+        let before = throttles();
+        self.shard.view_changed.until(|| throttles() != before).await;
     }
 
     /// Asks once, and acts on the answer. Returns how long to wait before the next ask.

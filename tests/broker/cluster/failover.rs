@@ -96,10 +96,11 @@ fn a_new_leader_knows_the_committed_offsets_and_the_producers() {
     let (net, mut brokers) = start(3, 3);
     let doomed = eventually("there is a coordinator", || coordinator(&net));
     net.until_settled("__consumer_offsets", 3);
+    net.create(topic_on("elsewhere", &[(doomed + 1) % 3], &[]));
+    commit(&net, "elsewhere", 3);
     net.create(topic_on("t", &[doomed, (doomed + 1) % 3], &[]));
     let producer = net.producer_id();
     assert_eq!([0, 2].map(|sequence| net.produce("t", 0, sequenced(producer, 0, sequence))), [0, 2]);
-    commit(&net, "t", 3);
     net.until_settled("t", 2);
     brokers[doomed as usize].end("KILL");
     assert_eq!(committed(&net), 3);

@@ -22,7 +22,7 @@ use crate::types::TopicId;
 /// The name is the metadata's own, so offsets share it.
 fn existing(view: &View, topic: &str, index: i32) -> Outcome<(TopicPartition, TopicId)> {
     let route = view.named(topic)?;
-    Ok(((Arc::clone(&route.topic.name), index), route.place(index)?.id.topic))
+    Ok(((Arc::clone(&route.topic.name), index), route.id(index)?.topic))
 }
 
 pub async fn offset_commit<P: Platform>(
