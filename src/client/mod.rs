@@ -33,7 +33,7 @@ pub use group_admin::GroupMember;
 pub use group_offsets::GroupOffsets;
 pub use lanes::Outgoing;
 pub use lookout::SUSPICION;
-pub use nodes::{Broker, BrokerState, Quorum};
+pub use nodes::{Broker, BrokerState, Brokers, Quorum};
 pub use offsets::Edge;
 pub use patience::Patience;
 pub use producer::Producer;

@@ -1,7 +1,9 @@
 //! A cluster's nodes: its brokers, running or not, and the quorum that keeps its metadata.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use kafka_protocol::ResponseError::{BrokerIdNotRegistered, DuplicateVoter, VoterNotFound};
 use kafka_protocol::messages::describe_quorum_request::{PartitionData, TopicData};
 use kafka_protocol::messages::{
@@ -14,11 +16,12 @@ use super::change::{BROKER_LIMIT_MS, Change};
 use super::topic::topic_name;
 use super::{Cluster, Connection, Error, REQUEST_LIMIT, Refusal};
 use crate::config::Endpoint;
-use crate::platform::Network;
+use crate::platform::{Network, timeout};
 use crate::protocol::text;
 use crate::types::NodeId;
 
 const METADATA_TOPIC: &str = "__cluster_metadata";
+const GLANCE_LIMIT: Duration = Duration::from_secs(3);
 
 pub struct Brokers {
     pub cluster_id: String,
@@ -36,6 +39,8 @@ pub enum BrokerState {
     Active,
     /// It runs, and gets no new replicas.
     Cordoned,
+    /// The cluster lists it, and it does not answer us.
+    Silent,
     /// Stopped, or out of the controller's reach.
     Down,
 }
@@ -65,20 +70,44 @@ impl Quorum {
 }
 
 impl<P: Network> Cluster<P> {
-    /// Every registered broker. One older than Kafka 4.0 lists only those that run.
+    /// Every registered broker, with its state known. One older than Kafka 4.0 lists only those that run.
     pub async fn describe_brokers(&mut self) -> Result<Brokers, Error> {
         self.retry(async |cluster| {
-            cluster.list_brokers().await?;
-            let address = cluster.any_broker().await?;
-            let mut brokers = cluster.using(&address, async |broker| broker.brokers().await).await?;
+            let mut brokers = cluster.registered_brokers().await?;
             for (&id, broker) in brokers.by_id.iter_mut().filter(|(_, it)| it.state == BrokerState::Active) {
-                if cluster.is_cordoned(id, &broker.address).await? {
-                    broker.state = BrokerState::Cordoned;
-                }
+                broker.state = cluster.state_of(id, &broker.address).await?;
             }
             Ok(brokers)
         })
         .await
+    }
+
+    /// As [`describe_brokers`](Self::describe_brokers), but one that does not answer soon is `Silent`. Without a
+    /// controller, a dead broker stays listed.
+    pub async fn glance_at_brokers(&mut self) -> Result<Brokers, Error> {
+        let mut brokers = self.retry(async |cluster| cluster.registered_brokers().await).await?;
+        let listed = brokers.by_id.iter_mut().filter(|(_, broker)| broker.state == BrokerState::Active);
+        let asked = listed.map(async |(&id, broker)| {
+            broker.state =
+                match timeout::<P, _>(GLANCE_LIMIT, self.fork().state_of(id, &broker.address)).await {
+                    Some(Err(error)) if !error.is_passing() => return Err(error),
+                    Some(Ok(state)) => state,
+                    _ => BrokerState::Silent,
+                };
+            Ok(())
+        });
+        try_join_all(asked).await?;
+        Ok(brokers)
+    }
+
+    async fn registered_brokers(&mut self) -> Result<Brokers, Error> {
+        self.list_brokers().await?;
+        let address = self.any_broker().await?;
+        self.using(&address, async |broker| broker.brokers().await).await
+    }
+
+    async fn state_of(&mut self, id: NodeId, address: &Endpoint) -> Result<BrokerState, Error> {
+        Ok(if self.is_cordoned(id, address).await? { BrokerState::Cordoned } else { BrokerState::Active })
     }
 
     /// Only a quorum with a leader answers.

@@ -15,7 +15,7 @@ use crate::platform::timeout;
 use crate::platform::uring::Uring;
 use crate::types::NodeId;
 
-/// Enough for an election.
+/// Enough for an election, and over before the client warns that it is retrying.
 const CONTROLLER_LIMIT: Duration = Duration::from_millis(1900);
 
 #[derive(Serialize)]
@@ -53,7 +53,7 @@ struct PartitionRow {
 }
 
 pub async fn run(cluster: &mut Cluster, json: bool) -> Result<()> {
-    let survey = Survey::take(cluster).await?;
+    let survey = Survey::with(cluster.glance_at_brokers().await?, cluster).await?;
     let quorum = if_answered("the quorum", cluster.describe_quorum()).await;
     let moves = if_answered("the moves under way", cluster.moves()).await;
     let description = Description::new(&survey, quorum, moves);
@@ -79,6 +79,7 @@ impl Description {
             state: match broker.state {
                 BrokerState::Active => "active",
                 BrokerState::Cordoned => "cordoned",
+                BrokerState::Silent => "silent",
                 BrokerState::Down => "down",
             },
             voter: voter(id),

@@ -159,7 +159,9 @@ impl Plan {
                 BrokerState::Cordoned => {
                     warn(&format!("broker {id} is cordoned, so nothing moves to it or from it"))
                 }
-                BrokerState::Down => warn(&format!("broker {id} is down, so nothing moves to it or from it")),
+                BrokerState::Silent | BrokerState::Down => {
+                    warn(&format!("broker {id} is down, so nothing moves to it or from it"))
+                }
             }
         }
     }

@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow};
 use super::plan::{Layout, Placed};
 use crate::cli::output::listed;
 use crate::cli::remote::Cluster;
-use crate::client::{Broker, BrokerState, Move, Partition, PartitionName, Topic};
+use crate::client::{Broker, BrokerState, Brokers, Move, Partition, PartitionName, Topic};
 use crate::types::NodeId;
 
 pub struct Survey {
@@ -19,6 +19,10 @@ pub struct Survey {
 impl Survey {
     pub async fn take(cluster: &mut Cluster) -> Result<Self> {
         let brokers = cluster.describe_brokers().await?;
+        Self::with(brokers, cluster).await
+    }
+
+    pub async fn with(brokers: Brokers, cluster: &mut Cluster) -> Result<Self> {
         Ok(Self { cluster_id: brokers.cluster_id, brokers: brokers.by_id, topics: cluster.topics().await? })
     }
 
