@@ -151,7 +151,7 @@ impl<P: Network> Cluster<P> {
 
     pub async fn unregister(&mut self, id: NodeId) -> Result<(), Error> {
         let request = UnregisterBrokerRequest::default().with_broker_id(id.0.into());
-        let (api, subject) = (ApiKey::UnregisterBroker, format!("broker {id}"));
+        let (api, subject) = (ApiKey::UnregisterBroker, format!("node {id}"));
         let change = Change { api, action: "forget", subject, repeat: Some(BrokerIdNotRegistered) };
         self.change(change, async |controller| {
             let response = controller.call(&request, REQUEST_LIMIT).await?;

@@ -32,7 +32,7 @@ mod units;
 mod value;
 
 pub use broker::{BrokerConfig, PARTITIONS_PER_REQUEST_MAX};
-pub use cluster::{ClusterConfig, VOTERS_MAX};
+pub use cluster::VOTERS_MAX;
 pub use describe::Described;
 pub use edit::{BadEdit, Edit, Level};
 pub use endpoint::Endpoint;
@@ -40,5 +40,5 @@ pub use groups::GroupConfig;
 pub use listeners::Listener;
 pub use live::{NO_OVERRIDES, Overrides, Settings};
 pub use load::{Sources, load};
-pub use topic::{ThrottledReplicas, TopicConfig};
+pub use topic::TopicConfig;
 pub use units::{parse_cpu_list, parse_size};

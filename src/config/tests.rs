@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use super::cluster::ClusterConfig;
 use super::error::ConfigError;
 use super::load::Loaded;
 use super::*;

@@ -124,12 +124,14 @@ fn a_broker_is_drained_refilled_drained_again_and_removed() {
     cluster.ok("cluster drain 2 --throttle none");
     cluster.fails("cluster remove 2", "Stop it first");
     cluster.fails("cluster voter add 7", "there is no node 7");
-    for (verb, voters) in [("remove", json!([0, 1])), ("add", json!([0, 1, 2])), ("remove", json!([0, 1]))] {
+    for (verb, voters) in [("remove", json!([0, 1])), ("add", json!([0, 1, 2]))] {
         cluster.ok(&format!("cluster voter {verb} 2"));
         assert_eq!(cluster.json("cluster describe")["voters"], voters);
     }
     cluster.signal(2, "TERM");
     eventually("broker 2 is down", || (cluster.brokers("state")[2] == "down").then_some(()));
+    cluster.fails("cluster remove 2", "voter remove 2");
+    cluster.ok("cluster voter remove 2");
     cluster.ok("cluster remove 2");
     assert_eq!(cluster.brokers("id"), json!([0, 1]));
 

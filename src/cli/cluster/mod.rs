@@ -95,7 +95,7 @@ enum Command {
     /// Let a drained broker have replicas again
     #[command(after_help = UNCORDON)]
     Uncordon(Target),
-    /// Forget a broker that is drained and stopped
+    /// Forget a node that is drained and stopped, and has no vote
     #[command(after_help = REMOVE)]
     Remove(Target),
     /// Change which nodes vote on the cluster's metadata

@@ -26,18 +26,21 @@ pub async fn uncordon(cluster: &mut Cluster, id: NodeId, json: bool) -> Result<(
 }
 
 pub async fn remove(cluster: &mut Cluster, id: NodeId, json: bool) -> Result<()> {
-    let survey = Survey::take(cluster).await?;
-    let state = survey.broker(id)?.state;
+    let (survey, quorum) = (Survey::take(cluster).await?, cluster.describe_quorum().await?);
     let held = survey.count(|partition| partition.replicas.contains(&id));
     if held > 0 {
         bail!("broker {id} holds {}. Run `weirlog cluster drain {id}` first", counted(held, "replica"));
     }
-    ensure!(state == BrokerState::Down, "broker {id} is running. Stop it first");
+    // A node that is only a controller is a member of the quorum, and no broker.
+    if survey.brokers.contains_key(&id) || !quorum.members().any(|member| member == id) {
+        ensure!(survey.broker(id)?.state == BrokerState::Down, "broker {id} is running. Stop it first");
+    }
+    ensure!(!quorum.voters.contains(&id), "node {id} votes. Run `weirlog cluster voter remove {id}` first");
     cluster.unregister(id).await?;
     if json {
         print_json(&json!({ "node": id, "removed": true }))
     } else {
-        print(format!("Removed broker {id}. Its data directory can be deleted.\n"))
+        print(format!("Removed node {id}. Its data directory can be deleted.\n"))
     }
 }
 
