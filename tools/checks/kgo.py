@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import subprocess
 from collections import defaultdict
 from collections.abc import Iterable
@@ -50,16 +51,28 @@ def run_tests(
     command += ["-parallel=8", f"-run=^({'|'.join(names)})$", PACKAGE]
     settings = {"KGO_SEEDS": bootstrap, "KGO_TEST_RF": "3", "KGO_TEST_RECORDS": str(records)}
     inherited = {key: value for key, value in os.environ.items() if not key.startswith("KGO_")}
-    done = subprocess.run(
-        command, cwd=GO_SOURCES, env=inherited | settings, capture_output=True, text=True
-    )
+    status, stdout, stderr = _run_with_children(command, inherited | settings)
     verdicts = dict.fromkeys(names, "fail")
     outputs: dict[str, list[str]] = defaultdict(list)
-    for event in map(json.loads, done.stdout.splitlines()):
+    for event in map(json.loads, stdout.splitlines()):
         name = event.get("Test", "")
         outputs[name].append(event.get("Output", ""))
         if name and event["Action"] in ("run", "pass", "fail", "skip"):
             verdicts[name] = event["Action"].replace("run", "fail")
-    if (done.returncode != 0 and "fail" not in verdicts.values()) or set(outputs) <= {""}:
-        raise ToolError(f"go test failed:\n{''.join(outputs[''])[-3000:]}{done.stderr[-3000:]}")
+    if (status != 0 and "fail" not in verdicts.values()) or set(outputs) <= {""}:
+        raise ToolError(f"go test failed:\n{''.join(outputs[''])[-3000:]}{stderr[-3000:]}")
     return {name: Result(verdict, "".join(outputs[name])) for name, verdict in verdicts.items()}
+
+
+def _run_with_children(command: list[str], environment: dict[str, str]) -> tuple[int, str, str]:
+    """Killing `go test` alone would leave the test program running."""
+    pipe = subprocess.PIPE
+    with subprocess.Popen(
+        command, cwd=GO_SOURCES, env=environment, stdout=pipe, stderr=pipe, process_group=0
+    ) as process:
+        try:
+            stdout, stderr = process.communicate()
+        finally:
+            if process.returncode is None:
+                os.killpg(process.pid, signal.SIGKILL)
+    return process.returncode, stdout.decode(), stderr.decode(errors="replace")

@@ -75,7 +75,9 @@ def test_leaders_and_in_sync_lists_follow_a_broker_that_stops_and_returns(balanc
 
         cluster[1].stop()
         cluster.wait_until_unused(1)
-        for old, (leader, replicas, in_sync) in zip(before, describe(balancing, "months"), strict=True):
+        for old, (leader, replicas, in_sync) in zip(
+            before, describe(balancing, "months"), strict=True
+        ):
             assert leader in ({0, 2} if old.leader == 1 else {old.leader})
             assert (replicas, in_sync) == (old.replicas, {0, 2})
         traffic.wait_for_progress(reader)
@@ -91,7 +93,7 @@ def test_leaders_and_in_sync_lists_follow_a_broker_that_stops_and_returns(balanc
 
 def test_group_and_idempotent_producer_outlive_kill_9_of_their_brokers(admin: Admin) -> None:
     cluster = admin.cluster
-    # With these leaders, whichever broker is the coordinator also leads a partition.
+    # Each broker leads a partition, so the coordinator does too.
     admin.create_topic("orders", 3, "--replication-factor", 3, "--config", "min.insync.replicas=2")
     with Traffic(cluster, "orders", PERIOD_MS) as traffic:
 
@@ -197,8 +199,9 @@ def test_metadata_quorum_shows_the_voters_and_a_new_leader(admin: Admin) -> None
 
 
 def test_franz_go_passes_its_own_quick_tests(admin: Admin) -> None:
-    """`tools/cluster franz` adds the slow one. Share groups and KIP-848 skip themselves."""
-    names = set(kgo.integration_tests()) - {"TestGroupETL", *kgo.LEFT_OUT}
+    """`tools/cluster franz` adds the slow ones. Share groups and KIP-848 skip themselves."""
+    slow = {"TestGroupETL", "TestClient_Produce", "TestIssue523", "TestIssue865"}
+    names = set(kgo.integration_tests()) - slow - set(kgo.LEFT_OUT)
     results = kgo.run_tests(sorted(names), admin.cluster.bootstrap, records=1000, limit_s=300)
     failed = {name: result for name, result in results.items() if result.verdict == "fail"}
     assert not failed, "\n".join(result.output[-3000:] for result in failed.values())
