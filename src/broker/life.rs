@@ -26,13 +26,15 @@ use super::plan::Plan;
 use super::shard::Shard;
 use super::view::View;
 use crate::cluster::{Control, Image, Leave, MetadataLog, Register, Registration};
-use crate::config::Endpoint;
+use crate::config::{Endpoint, NO_OVERRIDES};
 use crate::partition::Producers;
 use crate::platform::{Network, Seldom, random_uuid, timeout};
 use crate::storage;
 
 /// How long a stop waits to hand over its partitions, if there is a controller to take them.
 const LEAVE_LIMIT: Duration = Duration::from_secs(10);
+/// After the handover it still answers for this long, so that clients are sent on instead of being cut off.
+const LINGER: Duration = Duration::from_millis(300);
 const RETRY_DELAY: Duration = Duration::from_millis(50);
 const WATCH_INTERVAL: Duration = Duration::from_millis(250);
 /// A broker whose shard or disk stands still for this long stops its heartbeats, and so is replaced.
@@ -78,6 +80,7 @@ pub async fn run<P: Network, L: MetadataLog>(
             rack: config.rack.clone(),
             listeners,
             inter_broker_listener: config.cluster.inter_broker_listener.clone(),
+            min_isr: Image::default().settings(config, control.me.node).topic_config(&NO_OVERRIDES).min_isr,
         };
         let (fleet, view, clean_from) = start(&control, plan, registration.incarnation, runner).await?;
         let broker = Broker { control: &control, fleet, registration };
@@ -268,8 +271,12 @@ impl<P: Network, L: MetadataLog> Broker<'_, P, L> {
                 }
             }
         };
-        if timeout::<P, _>(LEAVE_LIMIT, or(handing_over, hopeless)).await != Some(true) {
-            tracing::warn!("no controller answers, so this broker stops without handing over its partitions");
+        match timeout::<P, _>(LEAVE_LIMIT, or(handing_over, hopeless)).await {
+            Some(true) if is_needless() => {}
+            Some(true) => P::sleep(LINGER).await,
+            _ => tracing::warn!(
+                "no controller answers, so this broker stops without handing over its partitions"
+            ),
         }
     }
 
@@ -309,6 +316,13 @@ impl<P: Network, L: MetadataLog> Broker<'_, P, L> {
         };
         // Nobody could take over from a lone broker.
         control.log.changed().until(|| control.log.image().brokers.len() > 1).await;
-        or(keep_listening, keep_probing).await
+        let stock_up = async {
+            // So that idempotent producers can still start while there is no controller.
+            while node.producer_id().await.is_none() {
+                P::sleep(RETRY_DELAY).await;
+            }
+            std::future::pending().await
+        };
+        or(or(keep_listening, keep_probing), stock_up).await
     }
 }

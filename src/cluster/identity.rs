@@ -48,7 +48,7 @@ impl Identity {
         // The metadata log comes first, so an identity without one is always a loss.
         if !quorum::create_empty_log::<P>(data_dir).await? {
             bail!(
-                "{} is missing from a directory that has been used: restore it from a backup",
+                "{} is missing from a directory that has been used: restore it from a backup, or in a cluster empty the directory",
                 path.display()
             );
         }

@@ -87,6 +87,9 @@ pub struct Registration {
     pub listeners: BTreeMap<String, Endpoint>,
     /// The name of the listener that followers connect to.
     pub inter_broker_listener: String,
+    /// `min.insync.replicas`, if its file has that. A controller that is no broker often has not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub min_isr: Option<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

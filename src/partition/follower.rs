@@ -157,7 +157,7 @@ impl<P: Platform> Partition<P> {
         }
         tracing::warn!("{} is damaged here, and is being copied again from its leader", self.log.name());
         self.damaged_in.set(None);
-        self.repair(store.reset(&self.log, Offset(0))).await
+        self.repair(store.reset(&self.log, Offset(0))).await.inspect(|_| self.end_unknown.set(false))
     }
 
     /// What the controller should hear of this replica's own log.

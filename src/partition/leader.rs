@@ -1,6 +1,7 @@
 //! A leader's side of replication: it answers followers, and tells the controller who is in sync.
 //!
 //! Followers get only what is durable here, so none is ever ahead of a leader that has crashed and returned.
+//! A damaged leader still hands out the batches that pass their checks, so that a follower can catch up and relieve it.
 
 use std::time::{Duration, Instant};
 
@@ -48,7 +49,7 @@ impl<P: Platform> Partition<P> {
         let serves = || {
             self.leader_epoch() == ask.leader_epoch
                 && self.leadership.borrow().is_some()
-                && !self.log.is_damaged()
+                && !self.end_unknown.get()
         };
         if !serves() {
             return Delivery::Refused;
@@ -119,7 +120,7 @@ impl<P: Platform> Partition<P> {
         cut_off: bool,
         may_join: impl Fn(NodeId, u64) -> bool,
     ) -> Option<News> {
-        if !self.has_followers() || self.log.is_damaged() {
+        if !self.has_followers() || self.end_unknown.get() {
             self.cut_off.set(false);
             return None;
         }

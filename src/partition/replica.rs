@@ -16,7 +16,7 @@ use super::{Assignment, Producers};
 use crate::config::TopicConfig;
 use crate::platform::{Platform, Signal};
 use crate::record::{Rejection, ValidBatch};
-use crate::storage::{Compactor, Log, LogSpec, RecoveredLog, Store};
+use crate::storage::{Compactor, Log, LogSpec, RecoveredLog, Store, Tombstones};
 use crate::types::{LeaderEpoch, Offset, PartitionId};
 
 pub struct Partition<P: Platform> {
@@ -33,6 +33,8 @@ pub struct Partition<P: Platform> {
     pub(super) repairing: Cell<bool>,
     /// The leader epoch in which its log was found damaged.
     pub(super) damaged_in: Cell<Option<LeaderEpoch>>,
+    /// Recovery met damage, so the log may end sooner than it did. Damage that a read meets leaves the rest as it was.
+    pub(super) end_unknown: Cell<bool>,
     /// It has heard from nobody for so long that another may lead by now.
     pub(super) cut_off: Cell<bool>,
 }
@@ -73,6 +75,7 @@ impl<P: Platform> Partition<P> {
         Ok(Self {
             id: spec.id,
             high: Cell::new(log.noted_committed()),
+            end_unknown: Cell::new(log.is_damaged()),
             log,
             producers,
             assignment: RefCell::default(),
@@ -242,8 +245,14 @@ impl<P: Platform> Partition<P> {
     }
 
     pub async fn compact(&self, compactor: &Compactor<P>) {
+        let all_in_sync = |it: &Assignment| it.in_sync && it.others.iter().all(|(_, in_sync)| *in_sync);
+        let tombstones = if self.assignment.borrow().as_ref().is_some_and(all_in_sync) {
+            Tombstones::Expire
+        } else {
+            Tombstones::Stay
+        };
         if !self.repairing.get() {
-            compactor.compact(&self.log, self.high_watermark()).await;
+            compactor.compact(&self.log, self.high_watermark(), tombstones).await;
         }
     }
 

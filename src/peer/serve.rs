@@ -21,7 +21,7 @@ impl Purpose {
             Self::Quorum => (256 << 20, 64),
             Self::Controller => (128 << 20, 1024),
             Self::Heartbeats { .. } => (1024, 64),
-            Self::Replication { .. } => (1024, 1 << 20),
+            Self::Replication { .. } => (1024, 1 << 17),
         }
     }
 }
@@ -38,7 +38,7 @@ pub async fn welcome<P: Platform>(
         let objection = me.objection(&hello).or_else(|| {
             let (me, caller) = (me.node, hello.from);
             (!offers(hello.purpose))
-                .then(|| format!("node {caller} has called a listener of node {me} that is not for that"))
+                .then(|| format!("node {caller} has called a listener of node {me} that is not for that: check controller.quorum.* and inter.broker.listener.name"))
         });
         wire::greet(stream, &objection).await?;
         objection.map_or(Ok(hello), |objection| Err(io::Error::other(objection).into()))

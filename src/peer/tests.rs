@@ -107,7 +107,7 @@ fn the_handshake_refuses_by_name() {
                 Some("A"),
                 1,
                 Purpose::Controller,
-                "node 2 has called a listener of node 1 that is not for that",
+                "node 2 has called a listener of node 1 that is not for that: check controller.quorum.* and inter.broker.listener.name",
             ),
         ] {
             assert_eq!(call(&dial(cluster, to, purpose), &[0]).await, Err(LinkError::Refused(why.into())));

@@ -232,7 +232,7 @@ impl<P: Platform> Log<P> {
         self.layout().committed.max(self.start())
     }
 
-    /// A damaged log must be neither read nor appended to, until it has been reset.
+    /// A damaged log must not be appended to until it has been reset. What a read returns has been verified.
     pub fn is_damaged(&self) -> bool {
         self.damage.borrow().is_some()
     }

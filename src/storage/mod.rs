@@ -37,7 +37,7 @@ mod writer;
 mod tests;
 
 pub use clean_stop::mark_clean_stop;
-pub use compaction::Compactor;
+pub use compaction::{Compactor, Tombstones};
 pub use envelope::Envelope;
 pub use error::{Damage, StorageError};
 pub use log::{Derived, Log, LogSpec};

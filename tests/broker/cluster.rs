@@ -52,6 +52,7 @@ impl Addresses {
             format!("controller.quorum.voters={}", voters.join(",")),
             "leader.imbalance.check.interval.seconds=1".into(),
             "offsets.topic.num.partitions=3".into(),
+            "log.cleaner.backoff.ms=100".into(),
         ]
     }
 

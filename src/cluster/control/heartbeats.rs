@@ -1,5 +1,7 @@
 //! A broker's heartbeats. They go to every voter, each on a connection of its own whose end tells of a crash.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use futures_lite::future::{or, pending};
 use futures_util::future::select_all;
@@ -22,6 +24,8 @@ struct Echo {
     is_controller: bool,
     /// The broker epoch that the voter has for this node id.
     epoch: u64,
+    /// The voter's own heartbeat interval, which suits the session that it judges by.
+    interval: Duration,
 }
 
 impl<L: MetadataLog> Control<L> {
@@ -56,7 +60,8 @@ impl<L: MetadataLog> Control<L> {
     }
 
     async fn beat_to<P: Network>(&self, seat: Seat, epoch: u64) {
-        let (interval, me) = (self.config.cluster.heartbeat_interval, self.me.node);
+        let (own_interval, me) = (self.config.cluster.heartbeat_interval, self.me.node);
+        let mut interval = own_interval;
         let dialer =
             self.dial(&seat, Purpose::Heartbeats { broker_epoch: epoch }).filter(|_| seat.node != me);
         loop {
@@ -64,7 +69,7 @@ impl<L: MetadataLog> Control<L> {
                 Some(dialer) => dialer.link::<P>().await.ok(),
                 None => None,
             };
-            let (followed, next) = (self.followed.get(), P::now() + interval);
+            let (followed, sent) = (self.followed.get(), P::now());
             let beat = to_json(&Beat { followed });
             let echo = match &link {
                 _ if !self.healthy.get() => None,
@@ -72,10 +77,14 @@ impl<L: MetadataLog> Control<L> {
                 None if seat.node == me => self.answer_beat::<P>(me, epoch, &beat),
                 None => None,
             };
-            match echo.and_then(|echo| from_json::<Echo>(&echo)) {
-                Some(echo) if echo.epoch > epoch => return,
-                Some(echo) if echo.is_controller => self.answered.set(Some(P::now())),
-                _ => {}
+            if let Some(echo) = echo.and_then(|echo| from_json::<Echo>(&echo)) {
+                if echo.epoch > epoch {
+                    return;
+                }
+                if echo.is_controller {
+                    self.answered.set(Some(P::now()));
+                }
+                interval = own_interval.min(echo.interval).max(Duration::from_millis(1));
             }
             let lost = async {
                 match &link {
@@ -84,7 +93,7 @@ impl<L: MetadataLog> Control<L> {
                 }
             };
             let moved = self.followed_changed.until(|| self.followed.get() != followed);
-            timeout::<P, _>(next.saturating_duration_since(P::now()), or(lost, moved)).await;
+            timeout::<P, _>((sent + interval).saturating_duration_since(P::now()), or(lost, moved)).await;
         }
     }
 
@@ -93,6 +102,10 @@ impl<L: MetadataLog> Control<L> {
         self.roll.borrow_mut().heard(node, epoch, followed, P::now());
         self.roll_changed.raise();
         let epoch = self.log.image().brokers.get(&node).map_or(0, |broker| broker.epoch);
-        Some(to_json(&Echo { is_controller: self.leads(), epoch }))
+        Some(to_json(&Echo {
+            is_controller: self.leads(),
+            epoch,
+            interval: self.config.cluster.heartbeat_interval,
+        }))
     }
 }

@@ -78,14 +78,17 @@ impl<'a> Draft<'a> {
     /// What holds for a topic that has these overrides.
     pub(super) fn policy(&mut self, overrides: &Overrides) -> Policy {
         if !self.policies.contains_key(overrides) {
-            let policy = Policy::from(&self.settings().topic_config(overrides));
+            let mut config = self.settings().topic_config(overrides);
+            let in_files = self.image.brokers.values().filter_map(|broker| broker.registration.min_isr);
+            config.min_isr = config.min_isr.or(in_files.max());
+            let policy = Policy::from(&config);
             self.policies.insert(overrides.clone(), policy);
         }
         self.policies[overrides]
     }
 
     pub(super) fn add(&mut self, record: Record) {
-        if let Record::Configs { .. } = record {
+        if let Record::Configs { .. } | Record::Broker(_) = record {
             self.policies.clear();
         }
         self.image.apply_record(record.clone());

@@ -12,6 +12,9 @@ use crate::cluster::{Refusal, refuse};
 use crate::config::VOTERS_MAX;
 use crate::types::NodeId;
 
+const START_AFRESH: &str = "to join again, start it with an empty data directory. Keep this one if it may have the \
+    only copy of some records: `weirlog inspect --records` reads them";
+
 pub const MEMBERS_MAX: usize = 1000;
 
 pub type Step = openraft::ChangeMembers<u64, Member>;
@@ -71,10 +74,10 @@ pub fn admit(membership: &Membership, id: u64, applicant: &Application) -> Resul
             }
             None => format!("node {node} has been removed from cluster {cluster}"),
         };
-        return Err(format!("{fate}; to join again, start it with an empty data directory"));
+        return Err(format!("{fate}; {START_AFRESH}"));
     }
     if membership.get_node(&id).is_some() {
-        return Err(format!("another data directory has replaced this one as node {node}; empty it to join"));
+        return Err(format!("another data directory has replaced this one as node {node}; {START_AFRESH}"));
     }
     if before.is_none() && current(membership).count() >= MEMBERS_MAX {
         return Err(format!("node {node} cannot join: a cluster has at most {MEMBERS_MAX} nodes"));

@@ -26,6 +26,7 @@ use crate::types::Offset;
 use draft::Draft;
 use keys::Keys;
 use plan::Group;
+pub use plan::Tombstones;
 use sieve::Sieve;
 
 const READ_BYTES: usize = 256 << 10;
@@ -66,7 +67,7 @@ impl<P: Platform> Compactor<P> {
     }
 
     /// Compacts what lies below `committed`, if the topic's settings say that it is time.
-    pub async fn compact(&self, log: &Rc<Log<P>>, committed: Offset) {
+    pub async fn compact(&self, log: &Rc<Log<P>>, committed: Offset, tombstones: Tombstones) {
         let (config, now_ms) = (log.state.borrow().config.clone(), P::wall_ms());
         if !config.compact || log.is_damaged() || log.is_retired() {
             return;
@@ -75,9 +76,11 @@ impl<P: Platform> Compactor<P> {
             log.roll();
         }
         let sealed = log.state.borrow().frontier.segment;
-        let Some(end) = plan::due(&log.layout(), &config, committed.min(sealed), now_ms) else { return };
+        let Some(end) = plan::due(&log.layout(), &config, committed.min(sealed), now_ms, tombstones) else {
+            return;
+        };
         let (name, before) = (log.folder.0.display(), log.size_bytes());
-        let source = Source { log, committed, cuts: log.cuts.get() };
+        let source = Source { log, committed, tombstones, cuts: log.cuts.get() };
         let passes = async {
             while self.pass(&source, end).await? < end {}
             Ok(())
@@ -103,6 +106,7 @@ impl<P: Platform> Compactor<P> {
             keys: &keys,
             reach,
             now_ms: P::wall_ms(),
+            tombstones: source.tombstones,
             tombstone_life_ms: config.delete_retention_ms,
             keyless: Cell::new(0),
         };
@@ -190,6 +194,7 @@ impl<P: Platform> Compactor<P> {
 struct Source<'a, P: Platform> {
     log: &'a Rc<Log<P>>,
     committed: Offset,
+    tombstones: Tombstones,
     cuts: u64,
 }
 

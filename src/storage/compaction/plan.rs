@@ -6,6 +6,19 @@ use crate::config::TopicConfig;
 use crate::storage::layout::{Layout, Segment};
 use crate::types::{Offset, Position};
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Tombstones {
+    Expire,
+    /// Some replica may have the records that they delete, and not them.
+    Stay,
+}
+
+impl Tombstones {
+    pub(super) fn go(self, horizon_ms: Option<i64>, now_ms: i64) -> bool {
+        self == Self::Expire && horizon_ms.is_some_and(|horizon| horizon <= now_ms)
+    }
+}
+
 /// Neighbouring segments that are rewritten as one.
 #[derive(Debug, PartialEq)]
 pub struct Group {
@@ -31,7 +44,13 @@ fn sealed(layout: &Layout) -> impl Iterator<Item = (&Segment, Offset)> {
 }
 
 /// The offset to compact up to, if it is time. It is a segment's end, and not above `limit`.
-pub fn due(layout: &Layout, config: &TopicConfig, limit: Offset, now_ms: i64) -> Option<Offset> {
+pub fn due(
+    layout: &Layout,
+    config: &TopicConfig,
+    limit: Offset,
+    now_ms: i64,
+    tombstones: Tombstones,
+) -> Option<Offset> {
     let (mut end, mut all_bytes, mut new_bytes, mut urgent) = (None, 0, 0, false);
     for (segment, segment_end) in sealed(layout).take_while(|(_, end)| *end <= limit) {
         if segment_end > layout.clean_end {
@@ -42,7 +61,7 @@ pub fn due(layout: &Layout, config: &TopicConfig, limit: Offset, now_ms: i64) ->
             new_bytes += segment.size.0;
             urgent |= is_overdue(segment, config, now_ms);
         }
-        urgent |= segment.delete_horizon_ms.is_some_and(|horizon| horizon <= now_ms);
+        urgent |= tombstones.go(segment.delete_horizon_ms, now_ms);
         (end, all_bytes) = (Some(segment_end), all_bytes + segment.size.0);
     }
     end.filter(|_| urgent || (new_bytes > 0 && new_bytes as f64 >= config.dirty_ratio_min * all_bytes as f64))
@@ -87,7 +106,7 @@ mod tests {
     fn due_at(layout: &Layout, now_ms: i64, edit: fn(&mut TopicConfig)) -> Option<i64> {
         let mut config = TopicConfig::default();
         edit(&mut config);
-        due(layout, &config, Offset(40), now_ms).map(|end| end.0)
+        due(layout, &config, Offset(40), now_ms, Tombstones::Expire).map(|end| end.0)
     }
 
     #[test]

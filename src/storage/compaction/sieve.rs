@@ -14,6 +14,7 @@ pub struct Sieve<'a> {
     /// Records from here on were not noted in `keys`, and all stay.
     pub reach: Offset,
     pub now_ms: i64,
+    pub tombstones: super::Tombstones,
     pub tombstone_life_ms: i64,
     /// Counts the records that went for lack of a key. They are from before the topic was a compacted one.
     pub keyless: Cell<u64>,
@@ -33,7 +34,7 @@ impl Sieve<'_> {
         }
         // A tombstone's time starts when the values before it have gone, so it outlives them by that long.
         let old_horizon = header.delete_horizon_ms();
-        let tombstones_go = old_horizon.is_some_and(|horizon| horizon <= self.now_ms);
+        let tombstones_go = self.tombstones.go(old_horizon, self.now_ms);
         let stays = |record: &Record<'_>| {
             let offset = record.offset(header);
             let is_latest = || record.key.is_some_and(|key| !self.keys.has_later(key, offset));

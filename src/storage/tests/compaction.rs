@@ -59,7 +59,9 @@ async fn compact_all(running: &Running, keys: usize) {
         log.roll();
     }
     running.stores[0].checkpoint().await.unwrap();
-    Compactor::new(running.stores[0].clone(), 48 * keys).compact(log, log.durable()).await;
+    Compactor::new(running.stores[0].clone(), 48 * keys)
+        .compact(log, log.durable(), Tombstones::Expire)
+        .await;
 }
 
 fn random_entries(random: &mut Rng) -> Vec<Entry> {
@@ -118,7 +120,7 @@ fn the_maximum_lag_reaches_into_the_active_segment() {
         let (log, compactor) = (&running.logs[0], Compactor::new(running.stores[0].clone(), 1000));
         append(log, &[(1, Some(5)), (1, Some(6))], Codec::None).await;
         for expected in [2, 2, 2, 1] {
-            compactor.compact(log, log.durable()).await;
+            compactor.compact(log, log.durable(), Tombstones::Expire).await;
             assert_eq!(entries_from(log, Offset(0)).await.unwrap().len(), expected);
             Sim::sleep(Duration::from_secs(11)).await;
         }
@@ -175,8 +177,11 @@ fn a_record_outlives_its_successor_whenever_a_truncation_overtakes_a_pass() {
                 append(log, &[(4, Some(900)), (4, Some(1))], Codec::None).await;
                 left
             };
-            let (_, mut left) =
-                zip(Compactor::new(store.clone(), 1000).compact(log, log.durable()), overtake).await;
+            let (_, mut left) = zip(
+                Compactor::new(store.clone(), 1000).compact(log, log.durable(), Tombstones::Expire),
+                overtake,
+            )
+            .await;
             noted.set(left.contains_key(&0));
             left.extend([(2, (4, Some(900))), (3, (4, Some(1)))]);
             assert_eq!(entries_from(log, Offset(0)).await, Ok(left), "after {delay_us} us");
@@ -302,7 +307,7 @@ fn explore(seed: u64, skip_sync: Option<fn(&Path) -> bool>) -> Result<u32, Strin
         };
         let compact = async {
             loop {
-                compactor.compact(log, log.durable()).await;
+                compactor.compact(log, log.durable(), Tombstones::Expire).await;
                 swaps.set(swaps.get().max(log.layout().segments[0].generation));
                 Sim::sleep(Duration::from_millis(20)).await;
             }

@@ -4,10 +4,11 @@ use kafka_protocol::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
 use kafka_protocol::messages::*;
+use kafka_protocol::records::{Compression, Record};
 
 use super::ledger::Ledger;
 use super::{Addresses, assert_same_bytes, start, topic_on};
-use crate::harness::{eventually, signal};
+use crate::harness::{Broker, eventually, signal};
 use crate::wire::*;
 
 #[test]
@@ -108,6 +109,14 @@ fn a_new_leader_knows_the_committed_offsets_and_the_producers() {
     assert_eq!(net.read("t", 0, 6).len(), 6);
 }
 
+/// In the first batch of `t-0`.
+fn flip_a_bit(broker: &Broker) {
+    let segment = broker.path("t-0/00000000000000000000.log");
+    let mut bytes = std::fs::read(&segment).unwrap();
+    bytes[70] ^= 1;
+    std::fs::write(segment, bytes).unwrap();
+}
+
 #[test]
 fn a_corrupt_segment_and_a_lost_folder_are_refilled_from_the_third_replica() {
     let (net, mut brokers) = start(3, 3);
@@ -122,10 +131,7 @@ fn a_corrupt_segment_and_a_lost_folder_are_refilled_from_the_third_replica() {
     net.until_settled("t", 3);
 
     brokers[0].end("TERM");
-    let segment = brokers[0].path("t-0/00000000000000000000.log");
-    let mut bytes = std::fs::read(&segment).unwrap();
-    bytes[70] ^= 1;
-    std::fs::write(segment, bytes).unwrap();
+    flip_a_bit(&brokers[0]);
     brokers[0].restart();
     net.until_settled("t", 3);
     // Damage below the mark is found by the read that meets it.
@@ -134,4 +140,63 @@ fn a_corrupt_segment_and_a_lost_folder_are_refilled_from_the_third_replica() {
     ledger.verify();
     net.until_settled("t", 3);
     assert_same_bytes(&mut brokers, ["t-0".into()]);
+}
+
+#[test]
+fn a_damaged_leader_that_is_alone_in_sync_lets_its_follower_catch_up_and_relieve_it() {
+    let (net, mut brokers) = start(3, 1);
+    net.create(topic_on("t", &[1, 2], &[]));
+    net.produce("t", 0, batch(&[b"on both"]));
+    // The index then lets a read start after the damage.
+    net.produce("t", 0, batch(&[&[0; 40_000]]));
+    net.until_settled("t", 2);
+    brokers[2].end("TERM");
+    net.produce("t", 0, batch(&[b"on one"]));
+    brokers[1].end("TERM");
+    flip_a_bit(&brokers[1]);
+    brokers[1].restart();
+    let fetch = fetch_request("t", &[(0, 0)]);
+    eventually("the damage is found", || {
+        (brokers[1].client().fetch(&fetch)[0].error_code == 56).then_some(())
+    });
+    brokers[2].restart();
+    assert_eq!(values(&net.read("t", 0, 3)), [&b"on both"[..], &[0; 40_000], b"on one"]);
+    net.until_settled("t", 2);
+}
+
+#[test]
+fn a_tombstone_waits_for_a_replica_that_is_away() {
+    let (net, mut brokers) = start(3, 1);
+    let soon = [("cleanup.policy", "compact"), ("delete.retention.ms", "0"), ("max.compaction.lag.ms", "1")];
+    net.create(topic_on("t", &[1, 2], &soon));
+    let write = |key: &'static str, value: Option<&'static str>| {
+        let record =
+            Record { key: Some(key.into()), value: value.map(Into::into), ..records(&[b""]).remove(0) };
+        net.produce("t", 0, encode(&[record], Compression::None))
+    };
+    let has_key = |key: &str| {
+        let data = net
+            .call_leader("t", 0, 12, &fetch_request("t", &[(0, 0)]))?
+            .responses
+            .remove(0)
+            .partitions
+            .remove(0);
+        let first = records_in(&data).into_iter().next()?;
+        Some((first.key? == key, first.value.is_some()))
+    };
+    write("gone", Some("secret"));
+    net.until_settled("t", 2);
+    brokers[2].end("TERM");
+    write("gone", None);
+    for _ in 0..3 {
+        let end = write("kept", Some("v")) + 1;
+        brokers[1].wait_for_log(&format!("below offset {end},"));
+    }
+    assert_eq!(eventually("the leader answers", || has_key("gone")), (true, false));
+    brokers[2].restart();
+    net.until_settled("t", 2);
+    brokers[1].end("TERM");
+    eventually("the key is deleted on the other replica too", || {
+        has_key("gone").filter(|found| *found != (true, true))
+    });
 }

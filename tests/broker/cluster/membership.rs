@@ -34,11 +34,23 @@ fn bootstrap_servers_lead_brokers_to_a_node_that_is_only_a_controller() {
     let bootstrap = [format!("controller.quorum.bootstrap.servers={}", net.peers[0])];
     let settings = |node| without(net.settings(node, 0..1), "controller.quorum.voters", &bootstrap);
     let role = ["process.roles=controller".into(), format!("listeners=CONTROLLER://{}", net.peers[0])];
-    let mut nodes = [settings(2), settings(1), without(settings(0), "listeners", &role)].map(Broker::launch);
+    // It must keep up with the voter's shorter session.
+    let slow = [
+        "broker.heartbeat.interval.ms=2000".into(),
+        "broker.session.timeout.ms=9000".into(),
+        "min.insync.replicas=2".into(),
+    ];
+    let mut nodes =
+        [[&settings(2)[..], &slow].concat(), settings(1), without(settings(0), "listeners", &role)]
+            .map(Broker::launch);
     nodes.iter_mut().for_each(Broker::until_ready);
     net.create(new_topic("t", 2, &[]).with_replication_factor(2));
     assert!(net.until_settled("t", 2).iter().all(|it| it.replica_nodes.iter().all(|node| node.0 > 0)));
     assert_eq!(net.produce("t", 1, batch(&[b"x"])), 0);
     assert_eq!(net.quorum(), Some((0, vec![0])));
+    assert!(nodes[1].end("TERM").success());
+    net.until("one replica is left", "t", |it| it.isr_nodes.len() == 1);
+    assert_eq!(nodes[0].client().produce("t", 1, batch(&[b"y"])), (19, -1));
+    nodes[1].restart();
     assert!(nodes.iter_mut().all(|node| node.end("TERM").success()));
 }

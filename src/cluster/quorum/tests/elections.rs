@@ -89,7 +89,7 @@ fn a_member_restored_from_a_backup_catches_up_even_if_it_led() {
     let follower = (first + 1) % 3;
     let backup = hosts[follower].backup();
     hosts[follower].start();
-    let version = (0..5).map(|_| hosts[first].write().unwrap()).last().unwrap();
+    let version = (0..5).map(|_| hosts[first].write().unwrap()).max().unwrap();
     hosts[follower].reaches(version);
     hosts[follower].swap_disk(backup);
     hosts[follower].start();
