@@ -116,7 +116,10 @@ mod tests {
             [Some(30), Some(30), None, None]
         );
         assert_eq!(due_at(&layout(30), 5000, |config| config.dirty_ratio_min = 0.0), None);
-        assert_eq!(due(&layout(0), &TopicConfig::default(), Offset(29), 5000), Some(Offset(20)));
+        assert_eq!(
+            due(&layout(0), &TopicConfig::default(), Offset(29), 5000, Tombstones::Expire),
+            Some(Offset(20))
+        );
     }
 
     #[test]

@@ -75,6 +75,7 @@ impl Cluster {
     fn registration(&self, node: i32) -> Registration {
         let fresh = Uuid::from_u128((self.image.version + 1).into());
         Registration {
+            min_isr: None,
             id: NodeId(node),
             directory: fresh,
             incarnation: fresh,
