@@ -26,6 +26,7 @@ const STATE_MAX_BYTES: usize = 256 << 20;
 const LOAD_PATIENCE: Duration = Duration::from_secs(2);
 /// How long an answer waits for the other replicas, as in Kafka.
 const COMMIT_LIMIT: Duration = Duration::from_secs(5);
+const RELOAD_DELAY: Duration = Duration::from_secs(1);
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 /// One shard's coordinators.
@@ -210,6 +211,12 @@ impl<P: Platform> Coordinator<P> {
             match loaded {
                 _ if !self.is_loading() => return,
                 Err(log::LoadError::Unreadable(_, NotLeaderOrFollower)) => {}
+                // A failed read fences nothing, so no other replica would take over.
+                Err(log::LoadError::Unreadable(_, KafkaStorageError))
+                    if self.partition.check_leading().is_ok() =>
+                {
+                    P::sleep(RELOAD_DELAY).await;
+                }
                 loaded => break loaded.map_err(|error| self.give_up(error)),
             }
         };
