@@ -32,6 +32,9 @@ mod load;
 
 mod cli;
 
+#[cfg(test)]
+mod simulation;
+
 #[doc(hidden)]
 pub use cli::main;
 

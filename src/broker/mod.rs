@@ -18,3 +18,5 @@ mod shard;
 mod view;
 
 pub use server::serve;
+#[cfg(test)]
+pub use {connection::serve as serve_connection, node::Node, shard::Shard};

@@ -107,6 +107,11 @@ impl<P: Platform> Shard<P> {
         self.partitions.borrow().values().cloned().collect()
     }
 
+    #[cfg(test)]
+    pub fn visit_partitions(&self, visit: impl FnMut(&Rc<Partition<P>>)) {
+        self.partitions.borrow().values().for_each(visit);
+    }
+
     pub fn request_budget(&self, is_fetch: bool, frame_bytes: usize) -> &Budget {
         let by_size = usize::from(frame_bytes > 64 << 10) + usize::from(frame_bytes > 2 << 20);
         &self.requests[if is_fetch && by_size == 0 { 0 } else { 1 + by_size }]

@@ -12,6 +12,8 @@ mod quorum;
 pub use control::{Control, ControllerHandle};
 pub use decide::*;
 pub use identity::{Identity, verify_files};
+#[cfg(test)]
+pub use image::Change;
 pub use image::{Broker, Image, PartitionState, Registration, Standing, Topic};
 pub use log::MetadataLog;
 pub use quorum::Quorum;

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use bytes::Bytes;
 
 use super::{Ask, Delivery, News, Partition};
-use crate::platform::Platform;
+use crate::platform::{Bug, Platform};
 use crate::record::{Batch, ValidBatch, batches};
 use crate::storage::Store;
 use crate::types::{LeaderEpoch, Offset};
@@ -59,6 +59,9 @@ impl<P: Platform> Partition<P> {
             return Ok(());
         }
         match delivery {
+            Delivery::Refused if Bug::TruncateToWatermark.is_planted() && self.high.get() < ask.next => {
+                self.cut(store, self.high.get()).await?;
+            }
             Delivery::Refused => return Err(CopyError::Refused),
             Delivery::StartOver { start } => drop(self.repair(store.reset(&self.log, start)).await?),
             Delivery::Diverged { epoch, end } => {
@@ -109,10 +112,15 @@ impl<P: Platform> Partition<P> {
             let first = header.first_offset();
             if self.log.may_copy_at(first) {
                 self.log.append_copy(ValidBatch::trusted(rest.split_to(header.size())), P::wall_ms());
+                if Bug::FollowerForgetsProducers.is_planted() {
+                    self.producers.take();
+                }
                 P::share_core().await;
-            } else if first > end && first <= leader_high {
-                // Compaction has been there, and it stays below the high watermark.
-                self.repair(store.allow_gaps(&self.log, leader_high)).await?;
+            } else if first > end {
+                // Compaction has been there. It stays below the high watermark, but a leader that has restarted may
+                // not know how far that had got until we are in sync.
+                let last = batches(&rest).last().map_or(first, |batch| batch.header.first_offset());
+                self.repair(store.allow_gaps(&self.log, leader_high.max(first).max(last))).await?;
             } else if first < end && self.log.start() == end {
                 // The leader's log starts in the middle of this batch.
                 self.repair(store.reset(&self.log, first)).await?;
@@ -175,5 +183,67 @@ impl<P: Platform> Partition<P> {
         let found = self.damaged_in.get().unwrap_or(leader_epoch);
         self.damaged_in.set(is_damaged.then_some(found));
         (is_damaged && !self.may_start_over()).then_some(News::Damaged { leader_epoch: found })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use bytes::BytesMut;
+
+    use super::*;
+    use crate::partition::{Assignment, Producers};
+    use crate::platform::sim::{Disk, Sim};
+    use crate::record::{BatchBuilder, Codec};
+    use crate::storage::{Limits, LogSpec, recover};
+    use crate::types::{NodeId, PartitionId};
+
+    const EPOCH: LeaderEpoch = LeaderEpoch(0);
+
+    /// Batches of one record each, as a leader of `EPOCH` holds them.
+    fn batches_at(offsets: &[i64]) -> Bytes {
+        let mut bytes = BytesMut::new();
+        for offset in offsets {
+            let start = bytes.len();
+            let mut builder = BatchBuilder::new(&mut bytes);
+            builder.record(0, Some(b"key"), None);
+            builder.finish(Codec::None);
+            bytes[start..][..8].copy_from_slice(&offset.to_be_bytes());
+            bytes[start + 12..][..4].copy_from_slice(&EPOCH.0.to_be_bytes());
+        }
+        bytes.freeze()
+    }
+
+    #[test]
+    fn a_compacted_log_is_copied_from_a_leader_that_has_forgotten_its_watermark() {
+        Sim::run(1, Disk::default(), async {
+            let limits = Limits {
+                journal_file_bytes: 16 << 10,
+                journal_files: 4,
+                journal_threshold_bytes: 3000,
+                unwritten_bytes: 64 << 10,
+                cache_bytes: 32 << 10,
+                cold_read_bytes: 512 << 10,
+                open_files: 2,
+                disk_reserve_bytes: 0,
+            };
+            let recovered = recover::<Sim, Producers>(Path::new("/"), &[], 1, &limits).await.unwrap();
+            let store = Store::<Sim>::start("/".into(), recovered.journals[0], limits).await.unwrap();
+            let spec = LogSpec {
+                id: PartitionId::default(),
+                topic: "t".into(),
+                epoch: EPOCH,
+                config: Default::default(),
+            };
+            let partition = Partition::open(&store, &spec, None).await.unwrap();
+            partition.assume(Some(Assignment { leader: Some(NodeId(1)), ..Assignment::default() }));
+
+            let ask = partition.next_ask(EPOCH, 1000).await.unwrap();
+            let (start, high, slices) = (Offset(0), Offset(0), vec![batches_at(&[3, 7])]);
+            let delivery = Delivery::Batches { start, high, more: false, pause: Default::default(), slices };
+            partition.absorb(&store, &ask, delivery).await.unwrap();
+            assert_eq!(partition.next_ask(EPOCH, 1000).await.unwrap().next, Offset(8));
+        });
     }
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::leadership::{Leadership, Moment, Standing};
 use super::{Ask, Delivery, News, Partition};
-use crate::platform::{Platform, timeout};
+use crate::platform::{Bug, Platform, timeout};
 use crate::storage::ReadLimits;
 use crate::types::NodeId;
 
@@ -102,6 +102,9 @@ impl<P: Platform> Partition<P> {
     fn correct(&self, ask: &Ask) -> Option<Delivery> {
         let start = self.log.start();
         match ask.last_epoch.map(|last| self.divergence(last, ask.next)) {
+            Some(Ok(Some(_))) if Bug::OverlookDivergence.is_planted() && ask.next <= self.log.durable() => {
+                None
+            }
             Some(Ok(Some((epoch, end)))) => Some(Delivery::Diverged { epoch, end }),
             Some(Err(_)) => Some(Delivery::StartOver { start }),
             // An empty log has no epoch to compare.

@@ -8,6 +8,7 @@
 use std::time::{Duration, Instant};
 
 use super::Assignment;
+use crate::platform::Bug;
 use crate::types::{NodeId, Offset};
 
 /// Under steady load a follower is always one delivery behind, so the leader waits this long for one that is
@@ -100,7 +101,13 @@ impl Leadership {
 
     /// The followers without which nothing is committed.
     fn awaited(&self) -> impl Iterator<Item = &Follower> {
-        self.followers.iter().filter(|it| it.in_sync || it.proposed || it.awaited_until.is_some())
+        let is_proposed = |it: &Follower| it.proposed && !Bug::IgnoreProposed.is_planted();
+        self.followers.iter().filter(move |it| it.in_sync || is_proposed(it) || it.awaited_until.is_some())
+    }
+
+    #[cfg(test)]
+    pub fn awaited_nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.awaited().map(|follower| follower.node)
     }
 
     /// How far everything is committed, if that is known. With too few replicas in sync nothing more is, so

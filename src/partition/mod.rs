@@ -5,6 +5,8 @@ mod follower;
 mod leader;
 mod leadership;
 mod messages;
+#[cfg(test)]
+mod probe;
 mod producers;
 mod queries;
 mod replica;
@@ -13,6 +15,8 @@ pub use assignment::{Assignment, News};
 pub use follower::CopyError;
 pub use leader::Asker;
 pub use messages::{Ask, Delivery};
+#[cfg(test)]
+pub use probe::Probe;
 pub use producers::Producers;
 pub use queries::OffsetQuery;
 pub use replica::{Acks, Appended, Partition, Reign, Watermarks};

@@ -14,7 +14,7 @@ use kafka_protocol::ResponseError;
 use super::leadership::Leadership;
 use super::{Assignment, Producers};
 use crate::config::TopicConfig;
-use crate::platform::{Platform, Signal};
+use crate::platform::{Bug, Platform, Signal};
 use crate::record::{Rejection, ValidBatch};
 use crate::storage::{Compactor, Log, LogSpec, RecoveredLog, Store, Tombstones};
 use crate::types::{LeaderEpoch, Offset, PartitionId};
@@ -222,6 +222,7 @@ impl<P: Platform> Partition<P> {
     /// Waits until what lies below `end` in this reign is synced as `acks` asks. After an error it may or may
     /// not be.
     pub async fn synced(&self, end: Offset, reign: Reign, acks: Acks) -> Result<(), ResponseError> {
+        let acks = if Bug::AcknowledgeEarly.is_planted() { Acks::Leader } else { acks };
         loop {
             self.check_reign(reign)?;
             match acks {

@@ -4,6 +4,7 @@
 //! the thread that runs it, so the functions here take no handle.
 
 mod budget;
+mod bug;
 mod seldom;
 mod signal;
 #[cfg(test)]
@@ -21,6 +22,7 @@ use bytes::{Bytes, BytesMut};
 use uuid::Uuid;
 
 pub use budget::{Budget, Charge};
+pub use bug::Bug;
 pub use seldom::Seldom;
 pub use signal::Signal;
 

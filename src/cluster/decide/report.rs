@@ -7,6 +7,7 @@ use super::revision::Revision;
 use super::{Decision, Draft, Refusal, refuse};
 
 use crate::partition::News;
+use crate::platform::Bug;
 use crate::types::{LeaderEpoch, NodeId, PartitionId};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -58,7 +59,8 @@ fn change_isr(revision: &mut Revision<'_>, members: &[(NodeId, u64)]) {
         match members.iter().find(|(member, _)| *member == node) {
             None => revision.demote(node),
             Some(&(_, epoch)) => {
-                if revision.image.is_active(node) && revision.image.broker_at(node, epoch).is_some() {
+                let is_current = revision.image.broker_at(node, epoch).is_some();
+                if revision.image.is_active(node) && (is_current || Bug::AdmitStaleBroker.is_planted()) {
                     revision.admit(node);
                 }
             }

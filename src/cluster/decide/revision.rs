@@ -13,6 +13,7 @@ use std::collections::BTreeMap;
 
 use crate::cluster::image::{Image, PartitionState, Risk};
 use crate::config::TopicConfig;
+use crate::platform::Bug;
 use crate::types::NodeId;
 
 /// The settings of a topic that the controller acts on.
@@ -24,7 +25,7 @@ pub struct Policy {
 
 impl From<&TopicConfig> for Policy {
     fn from(config: &TopicConfig) -> Self {
-        Self { min_isr: config.min_isr, unclean: config.unclean_election }
+        Self { min_isr: config.min_isr, unclean: config.unclean_election || Bug::ElectAnyone.is_planted() }
     }
 }
 
@@ -169,12 +170,16 @@ impl<'a> Revision<'a> {
 
     fn most_promising(&self) -> Option<NodeId> {
         let state = &self.state;
+        // A log that retention has emptied knows no epoch, but all below its end was committed.
+        let ends = state.reported.iter().filter_map(|(_, end)| *end);
+        let committed = ends.filter_map(|(epoch, end)| epoch.is_none().then_some(end)).max();
         let promise = |node: &NodeId| {
             let report = state.reported.iter().find(|(reporter, _)| reporter == node).map(|(_, end)| *end);
             // Only an election that skips a report may prefer an unknown log to a damaged one.
             let shunned =
                 report == Some(None) && state.recovers_from().iter().any(|node| state.awaits_report(*node));
-            Reverse((!shunned, state.relies_on(*node), report))
+            let is_behind = report.flatten().map(|(_, end)| end) < committed;
+            Reverse((!shunned, state.relies_on(*node), !is_behind, report))
         };
         state.replicas.iter().copied().filter(|node| self.image.is_active(*node)).min_by_key(promise)
     }

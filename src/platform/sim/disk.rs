@@ -130,6 +130,25 @@ impl Disk {
         self.nodes[inode] = Rc::new(Node { visible: file.clone(), durable: file, unsynced: Vec::new() });
     }
 
+    /// Flips bits of one byte. Changes that are under way go on, and may mend it.
+    pub fn flip(&mut self, path: &str, at: usize, mask: u8) {
+        let inode = self.find(Path::new(path)).expect("the file to damage exists");
+        let Node { visible, durable, .. } = Rc::make_mut(&mut self.nodes[inode]);
+        for contents in [visible, durable] {
+            if let Contents::File(bytes) = contents {
+                bytes.get_mut(at).into_iter().for_each(|byte| *byte ^= mask);
+            }
+        }
+    }
+
+    /// Removes a file or a directory for good, as an operator's slip would.
+    pub fn delete(&mut self, path: &str) {
+        let path = Path::new(path);
+        self.set_names(&[(path, None)]).expect("its directory exists");
+        let parent = self.find(path.parent().expect("the root stays")).expect("it was just changed");
+        self.make_durable(parent, &self.completed(parent));
+    }
+
     pub fn file(&self, path: &str) -> Option<&[u8]> {
         self.find(Path::new(path)).ok().map(|inode| self.bytes(inode))
     }

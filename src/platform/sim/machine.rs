@@ -118,6 +118,11 @@ impl Machine {
         hardware.faults.get().fail_step.is_some_and(|step| step < hardware.steps.get())
     }
 
+    /// `None` is no end of room.
+    pub fn set_free_bytes(self, free_bytes: Option<u64>) {
+        self.hardware().faults.update(|faults| Faults { free_bytes, ..faults });
+    }
+
     pub fn slow_disk(self, lag: Duration) {
         self.hardware().disk_lag.set(lag);
     }

@@ -88,6 +88,17 @@ fn recovery_waits_for_all_last_known_and_takes_the_latest_epoch_before_the_longe
 }
 
 #[test]
+fn recovery_prefers_a_log_that_retention_emptied_to_one_that_ends_before_it() {
+    for (third, sets) in [(end(1, 181), "1 [1] [] [0, 2]"), (end(1, 182), "2 [2] [] [0, 1]")] {
+        let mut cluster = after_power_cut();
+        cluster.tell_end(0, end(1, 98));
+        cluster.tell_end(1, Some((None, Offset(182))));
+        cluster.tell_end(2, third);
+        assert_eq!(cluster.sets(), sets);
+    }
+}
+
+#[test]
 fn a_wiped_last_replica_does_not_lead_those_that_have_data() {
     let mut cluster = Cluster::with(2, &[0, 1]);
     cluster.propose(&[0]);
