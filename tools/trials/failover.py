@@ -2,7 +2,7 @@
 
 The Java producer writes steadily to three partitions on three brokers. Everything is read back at
 the end, and a record that failed, is lost or is repeated fails the trial. A cut needs network
-namespaces, so root or unprivileged user namespaces. A full run takes about twelve minutes.
+namespaces, so root or unprivileged user namespaces. A full run takes about 20 minutes.
 """
 
 import time
