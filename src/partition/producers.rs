@@ -141,7 +141,11 @@ impl Derived for Producers {
     fn rests_on(&self, header: &BatchHeader, committed: Offset) -> bool {
         let later = header.next_offset()..committed;
         let producer = self.0.get(&header.producer_id.get());
-        producer.is_some_and(|producer| !producer.batches.iter().any(|batch| later.contains(&batch.first)))
+        producer.is_some_and(|Producer { batches, .. }| {
+            // Any that is remembered may be retried, and the last committed one says what comes after a cut.
+            batches.iter().any(|batch| batch.first == header.first_offset())
+                || !batches.iter().any(|batch| later.contains(&batch.first))
+        })
     }
 
     fn encode(&self) -> Bytes {
@@ -240,12 +244,12 @@ mod tests {
     }
 
     #[test]
-    fn the_state_rests_on_a_producers_last_committed_batch() {
+    fn the_state_rests_on_the_batches_that_may_be_retried_and_on_the_last_committed() {
         let mut producers = Producers::default();
-        let batches = [0, 2, 4].map(|n| batch(7, 0, n, n.into()));
+        let batches = [0, 2, 4, 6, 8, 10].map(|at| batch(7, 0, at, at.into()));
         batches.iter().for_each(|header| producers.observe(header, 0));
         let needed = |committed| batches.map(|header| producers.rests_on(&header, Offset(committed)));
-        assert_eq!([6, 4].map(needed), [[false, false, true], [false, true, true]]);
+        assert_eq!((needed(12), needed(2)), ([false, true, true, true, true, true], [true; 6]));
         assert!(!producers.rests_on(&batch(-1, 0, 0, 6), Offset(8)));
     }
 

@@ -28,8 +28,11 @@ pub fn compare(cluster: &Cluster, ranges: &BTreeMap<PartitionId, (Offset, Offset
         replicas.retain(|(node, _)| !cluster.is_tainted(*node, target.id));
         if **target.topic == *TRIMMED {
             // Retention goes on while the nodes stop.
-            let first_base =
-                |disk: &Disk| disk.names(&format!("/{name}")).first()?.split('.').next()?.parse().ok();
+            let first_base = |disk: &Disk| {
+                disk.names(&format!("/{name}"))
+                    .iter()
+                    .find_map(|file| file.strip_suffix(".log")?.parse().ok())
+            };
             start = replicas
                 .iter()
                 .filter_map(|(_, disk)| first_base(disk))

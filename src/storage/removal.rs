@@ -59,11 +59,13 @@ pub async fn sweep<P: Platform>(
                 "{path} is what is left of a damaged replica; delete it once all replicas are in sync"
             );
         } else if let Some(index) = folder::partition_index(name)
-            && let Ok(Some(topic)) = folder.identity::<P>().await
+            && let Ok(topic) = folder.identity::<P>().await
         {
-            if forsaken.contains(&(topic, index)) || is_blank::<P>(&folder).await {
+            // A power cut may have taken the identity of a folder that was new.
+            let is_forsaken = topic.clone().is_some_and(|topic| forsaken.contains(&(topic, index)));
+            if is_forsaken || is_blank::<P>(&folder).await {
                 doomed.extend(doom::<P>(&folder).await?);
-            } else {
+            } else if topic.is_some() {
                 tracing::warn!("{} belongs to no known partition, and is left alone", folder.0.display());
             }
         }
