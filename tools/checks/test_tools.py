@@ -21,13 +21,26 @@ RECORDS = sample(30)
 ENDS = (30, 12, 0)
 # Broker settings for which docs/configuration.md gives weirlog a default of its own.
 OWN_DEFAULTS = {
+    "broker.heartbeat.interval.ms",
     "broker.id",
+    "broker.session.timeout.ms",
+    "controller.quorum.bootstrap.servers",
+    "controller.quorum.voters",
     "group.max.size",
+    "leader.imbalance.check.interval.seconds",
     "listener.security.protocol.map",
     "listeners",
     "log.dir",
     "max.connections",
+    "min.insync.replicas",
+    "replica.lag.time.max.ms",
     "socket.listen.backlog.size",
+}
+# Kafka describes these only once they are set.
+THROTTLES = {
+    "follower.replication.throttled.rate",
+    "leader.replication.throttled.rate",
+    "replica.alter.log.dirs.io.max.bytes.per.second",
 }
 
 
@@ -82,6 +95,7 @@ def only_our_settings(kafkas: str, ours: str) -> tuple[str, str]:
     """Keeps the settings that both brokers have, except those with a default of our own."""
     setting = re.compile(r"^  ([\w.]+)=.*\n", re.MULTILINE)
     kept = {key for key in setting.findall(ours) if not key.startswith("weirlog.")} - OWN_DEFAULTS
+    kept -= THROTTLES
 
     def narrowed(text: str) -> str:
         return setting.sub(lambda line: line[0] if line[1] in kept else "", text)

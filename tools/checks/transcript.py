@@ -15,6 +15,8 @@ _MASKS = (
     (re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"), "<uuid>"),
     (re.compile(r"@127\.0\.0\.1:\d+"), "@<controller>"),
     (re.compile(r"\tElr: .*\tLastKnownElr: .*"), ""),
+    # weirlog derives a topic's minimum from its replicas, so no broker default stands behind it.
+    (re.compile(r"DEFAULT_CONFIG:min\.insync\.replicas=1"), ""),
 )
 
 # Takes the two answers, Kafka's first, and returns the parts to compare.
