@@ -2,6 +2,7 @@
 //! a torn tail, and adds what only the journal has. Each step may be repeated after another crash.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::io;
 use std::path::Path;
 use std::rc::Rc;
@@ -59,6 +60,7 @@ pub async fn recover_log<P: Platform, D: Derived>(
     let torn = file_end > valid_end && cut_tail::<P>(&active, valid_end, file_end).await?;
     // These are segments whose deletion or merging was cut short, and indexes of one that never came to be.
     folder.remove_unlisted::<P>(&layout, &names).await?;
+    create_missing_indexes::<P>(&folder, &layout, &names).await?;
     let unchanged = mark.map_or(layout.end == Offset(0), |mark| mark.layout == layout);
     if unchanged && missing.is_empty() && layout.segments.iter().all(|segment| segment.pending_entries() == 0)
     {
@@ -76,6 +78,26 @@ pub async fn recover_log<P: Platform, D: Derived>(
     }
     missing.into_iter().for_each(|batch| log.enqueue(batch, now_ms));
     Ok(Outcome { mark: Some(log.close_files().await?), torn })
+}
+
+/// A power cut may have taken the names of a new segment's indexes. Storing entries would make the files again
+/// without making their names durable.
+async fn create_missing_indexes<P: Platform>(
+    folder: &Folder,
+    layout: &Layout,
+    names: &[String],
+) -> io::Result<()> {
+    let present: BTreeSet<_> = names.iter().filter_map(|name| folder::parse_name(name)).collect();
+    let unwritten = layout.segments.iter().flat_map(|it| {
+        [(folder::OFFSET_INDEX, it.offsets.stored), (folder::TIME_INDEX, it.times.stored)]
+            .into_iter()
+            .filter_map(|(extension, stored)| (stored == 0).then_some((it.base, extension)))
+    });
+    let missing: Vec<_> = unwritten.filter(|file| !present.contains(file)).collect();
+    for &(base, extension) in &missing {
+        P::write(&folder.file(base, extension), Position(0), Vec::new()).await?;
+    }
+    if missing.is_empty() { Ok(()) } else { P::sync(&folder.0).await }
 }
 
 /// A log without a mark may be new, with any part of its folder lost to the crash. Returns its first offset.
