@@ -23,7 +23,10 @@ pub fn compare(cluster: &Cluster, ranges: &BTreeMap<PartitionId, (Offset, Offset
         for (node, disk) in others {
             // A crash while a folder is made can leave it without any.
             let has_segments = disk.names(&format!("/{name}")).iter().any(|file| file.ends_with(".log"));
-            assert!(!has_segments, "node {node} has kept {name}, which is not its own");
+            // Recovery leaves alone, with a warning, a deleted namesake's folder that no mark or journal vouches for.
+            let identity = disk.file(&format!("/{name}/partition.metadata")).map(String::from_utf8_lossy);
+            let is_this_topic = identity.is_some_and(|text| text.ends_with(&target.id.topic.to_string()));
+            assert!(!(has_segments && is_this_topic), "node {node} has kept {name}, which is not its own");
         }
         replicas.retain(|(node, _)| !cluster.is_tainted(*node, target.id));
         if **target.topic == *TRIMMED {
