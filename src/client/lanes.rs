@@ -69,7 +69,7 @@ pub enum Shrunk {
 }
 
 /// Where Kafka's Java producer puts a key.
-fn partition_of(key: &[u8], partitions: usize) -> usize {
+pub fn partition_of(key: &[u8], partitions: usize) -> usize {
     (murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7fff_ffff) as usize % partitions
 }
 

@@ -31,7 +31,7 @@ pub use consumer::{Ending, Message, Reading, Sink, Source, consume};
 pub use error::{Error, Refusal};
 pub use group_admin::GroupMember;
 pub use group_offsets::GroupOffsets;
-pub use lanes::Outgoing;
+pub use lanes::{Outgoing, partition_of};
 pub use lookout::SUSPICION;
 pub use nodes::{Broker, BrokerState, Brokers, Quorum};
 pub use offsets::Edge;

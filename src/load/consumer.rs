@@ -1,73 +1,46 @@
-//! One consumer: a fixed share of the partitions, read without a group over a connection to each of their
-//! leaders. After the producers finish it drains, until it has seen all that they were promised.
+//! One consumer of the run's own records. After the producers finish it drains, until it has seen all that
+//! they were promised.
 
-use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::ensure;
 use futures_lite::future::or;
-use futures_util::FutureExt;
-use futures_util::future::try_join_all;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::FetchRequest;
-use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
 
 use super::reader::Reader;
+use super::routes::{FETCH_WAIT, Route, Routes, Share};
 use super::worker::Worker;
-use crate::client::{Connection, Edge, Error, REQUEST_LIMIT, Refusal, SUSPICION};
+use crate::client::{Connection, Edge, Error, REQUEST_LIMIT, Refusal};
 use crate::platform::Platform;
 use crate::platform::uring::Uring;
 use crate::record::{Batch, batches};
 use crate::types::Offset;
 
-pub const FETCH_MAX_BYTES: usize = 16 << 20;
-const PARTITION_MAX_BYTES: i32 = 1 << 20;
-const FETCH_WAIT: Duration = Duration::from_millis(200);
 /// The drain gives up after this long without a new record of the run. They are finite, so it is bounded,
 /// and a consumer that is merely behind does not report loss.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Consumer {
     worker: Rc<Worker>,
+    share: Share,
     readers: BTreeMap<i32, Reader>,
     last_progress: Cell<Duration>,
-}
-
-/// A connection, and the consumer's partitions that its broker leads.
-pub struct Route {
-    connection: Connection<Uring>,
-    partitions: Vec<i32>,
-}
-
-/// The routes to all of the consumer's partitions that have a leader.
-pub struct Routes {
-    routes: Vec<Route>,
-    /// Of the leaders that they go by.
-    version: u64,
+    records: Cell<u64>,
+    /// In a run with a backlog, the partitions whose end no fetch has reached yet.
+    lagging: RefCell<BTreeSet<i32>>,
 }
 
 impl Consumer {
-    pub fn new(worker: Rc<Worker>, number: usize) -> Self {
-        let settings = &worker.plan.settings;
-        let share = (0..).zip(&worker.plan.first_offsets).skip(number).step_by(settings.consumers);
-        let readers = share.map(|(partition, &first)| (partition, Reader::new(first, settings.producers)));
-        Self { readers: readers.collect(), last_progress: Cell::default(), worker }
-    }
-
-    pub async fn connect(&self) -> Result<Routes, Error> {
-        let (version, mut by_leader) = (self.worker.leaders.version(), BTreeMap::<_, Vec<_>>::new());
-        for &partition in self.readers.keys() {
-            if let Ok(leader) = self.worker.leaders.topic().leader(partition) {
-                by_leader.entry(leader.clone()).or_default().push(partition);
-            }
-        }
-        let routes = by_leader.into_iter().map(async |(leader, partitions)| {
-            Ok::<_, Error>(Route { connection: Connection::open(&leader).await?, partitions })
-        });
-        Ok(Routes { routes: try_join_all(routes).await?, version })
+    pub fn new(worker: Rc<Worker>, share: Share) -> Self {
+        let (plan, partitions) = (&worker.plan, share.partitions.iter().copied());
+        let reader = |partition| Reader::new(plan.first_offsets[partition as usize], plan.settings.producers);
+        let readers = partitions.clone().map(|partition| (partition, reader(partition))).collect();
+        let lagging = RefCell::new(partitions.filter(|_| plan.settings.backlog_bytes.is_some()).collect());
+        Self { worker, share, readers, last_progress: Cell::default(), records: Cell::default(), lagging }
     }
 
     pub async fn run(self, routes: Routes) {
@@ -89,56 +62,12 @@ impl Consumer {
         }
     }
 
-    /// Follows the partitions from leader to leader until all are drained.
-    async fn consume(&self, first: Routes) {
-        let leaders = &self.worker.leaders;
-        let (mut version, mut first) = (first.version, Some(first));
-        loop {
-            let attempt = async {
-                let routes = match first.take() {
-                    Some(first) => first,
-                    None => {
-                        self.watching(Duration::ZERO, self.connect()).await.map_err(|error| (0, error))?
-                    }
-                };
-                self.drain(routes.routes).await
-            };
-            match or(attempt.map(Some), leaders.changed_since(version).map(|()| None)).await {
-                Some(Ok(())) => return,
-                Some(Err((failed_requests, error))) => {
-                    self.worker.recorder.borrow_mut().fail(failed_requests, error);
-                    leaders.pause_after_failure(version).await;
-                }
-                None => {}
-            }
-            version = leaders.version();
-            self.readers.values().for_each(Reader::step_back);
+    async fn consume(&self, routes: Routes) {
+        if self.worker.plan.settings.backlog_bytes.is_some() {
+            self.worker.sleep_until(self.worker.after_backlog().await).await;
         }
-    }
-
-    /// An error comes with the number of requests that it failed.
-    async fn drain(&self, routes: Vec<Route>) -> Result<(), (u64, Error)> {
-        try_join_all(routes.into_iter().map(|route| self.follow(route))).await.map_err(|error| (1, error))?;
-        let topic = self.worker.leaders.topic();
-        self.readers
-            .keys()
-            .try_for_each(|&partition| topic.leader(partition).map(drop))
-            .map_err(|error| (0, error))
-    }
-
-    /// Does `work`, and has the leaders checked for as long as it is late.
-    async fn watching<T>(&self, usual: Duration, work: impl Future<Output = T>) -> T {
-        let Worker { control, leaders, tick, .. } = &*self.worker;
-        let late = control.now() + usual + SUSPICION;
-        let doubt = async {
-            loop {
-                tick.next().await;
-                if control.now() > late {
-                    leaders.note_delay();
-                }
-            }
-        };
-        or(work, doubt).await
+        let step_back = || self.readers.values().for_each(Reader::step_back);
+        self.share.follow(routes, async |route| self.follow(route).await, step_back).await;
     }
 
     async fn follow(&self, mut route: Route) -> Result<(), Error> {
@@ -162,8 +91,9 @@ impl Consumer {
     async fn fetch(&self, Route { connection, partitions }: &mut Route) -> Result<bool, Error> {
         let Worker { plan, control, recorder, .. } = &*self.worker;
         let sent = control.now();
-        let response =
-            self.watching(FETCH_WAIT, connection.call(&self.request(partitions), REQUEST_LIMIT)).await?;
+        let request =
+            self.share.request(partitions.iter().map(|index| (*index, self.readers[index].wanted())));
+        let response = self.share.watching(FETCH_WAIT, connection.call(&request, REQUEST_LIMIT)).await?;
         let received = control.now();
         let address = connection.address().clone();
         let refused = |refusal: Refusal| refusal.by(&address, "read", &plan.topic.name);
@@ -180,28 +110,24 @@ impl Consumer {
                 }
                 Err(refusal) => return Err(refused(refusal)),
             }
-            at_end &= reader.is_at(Offset(data.high_watermark));
+            if reader.is_at(Offset(data.high_watermark)) {
+                self.note_end(data.partition_index, received);
+            } else {
+                at_end = false;
+            }
         }
-        if had_records && control.window().contains(&received) {
-            recorder.borrow_mut().fetch.record(sent, received, 1);
+        if had_records {
+            recorder.borrow_mut().record_fetch(&control.window(), sent, received);
         }
         Ok(at_end)
     }
 
-    fn request(&self, partitions: &[i32]) -> FetchRequest {
-        let wanted = partitions.iter().map(|partition| {
-            FetchPartition::default()
-                .with_partition(*partition)
-                .with_fetch_offset(self.readers[partition].wanted().0)
-                .with_partition_max_bytes(PARTITION_MAX_BYTES)
-        });
-        let topic = &self.worker.plan.topic;
-        let topic = FetchTopic::default().with_topic(topic.name.clone()).with_topic_id(topic.id.0);
-        FetchRequest::default()
-            .with_max_wait_ms(FETCH_WAIT.as_millis() as i32)
-            .with_min_bytes(1)
-            .with_max_bytes(FETCH_MAX_BYTES as i32)
-            .with_topics(vec![topic.with_partitions(wanted.collect())])
+    /// Reaching the end counts as catching up only while the producers still move it.
+    fn note_end(&self, partition: i32, now: Duration) {
+        let mut lagging = self.lagging.borrow_mut();
+        if lagging.remove(&partition) && lagging.is_empty() && now < self.worker.control.end() {
+            self.worker.recorder.borrow_mut().caught_up.push((now, self.records.get()));
+        }
     }
 
     /// Says whether there was any batch. An unreadable one is passed over, so its records count as lost.
@@ -218,9 +144,7 @@ impl Consumer {
             }
             if let Err(cause) = self.read_batch(reader, batch, received).await {
                 let (offset, partition) = (batch.header.first_offset(), data.partition_index);
-                let cause =
-                    format!("the batch at offset {offset} of partition {partition} is damaged: {cause}");
-                self.worker.recorder.borrow_mut().fail(1, cause);
+                self.worker.recorder.borrow_mut().note_damage(partition, offset, cause);
             }
             reader.pass(batch.header);
             Uring::share_core().await;
@@ -237,6 +161,7 @@ impl Consumer {
             let new = reader.verifier.borrow_mut().observe(span.producer, span.sequences);
             if new > 0 {
                 self.last_progress.update(|last| last.max(received));
+                self.records.update(|records| records + new);
                 recorder.borrow_mut().consumed.record(&control.window(), span.due, received, new);
             }
         })

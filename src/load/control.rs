@@ -11,6 +11,11 @@ use super::ranges::Ranges;
 use crate::platform::Platform;
 use crate::platform::uring::Uring;
 
+/// Stands for an edge of the measured time that is not known yet.
+pub const NEVER: Duration = Duration::from_nanos(u64::MAX);
+/// From the backlog's last acknowledgement to the measured time. Every task has looked at the clock by then.
+const BACKLOG_PAUSE: Duration = Duration::from_millis(150);
+
 #[derive(Clone, Copy, Default)]
 pub struct Totals {
     pub produced: u64,
@@ -24,8 +29,11 @@ pub struct Control {
     pub ended: AtomicUsize,
     /// The start on the monotonic clock, and in milliseconds since 1970.
     start: OnceLock<(Instant, i64)>,
-    warmup: Duration,
+    duration: Option<Duration>,
+    measured_from_ns: AtomicU64,
     end_ns: AtomicU64,
+    /// Producers with some of their quota left, or scanners with some of their share.
+    unfinished: AtomicUsize,
     abandoned: AtomicBool,
     failure: OnceLock<String>,
     totals: [AtomicU64; 3],
@@ -35,16 +43,44 @@ pub struct Control {
 
 impl Control {
     pub fn new(settings: &Settings) -> Self {
-        Self {
+        let Settings { producers, consumers, duration, warmup, .. } = *settings;
+        let control = Self {
             ready: AtomicUsize::new(0),
             ended: AtomicUsize::new(0),
             start: OnceLock::new(),
-            warmup: settings.warmup,
-            end_ns: AtomicU64::new((settings.warmup + settings.duration).as_nanos() as u64),
+            duration,
+            measured_from_ns: AtomicU64::new(u64::MAX),
+            end_ns: AtomicU64::new(u64::MAX),
+            unfinished: AtomicUsize::new(if producers > 0 { producers } else { consumers }),
             abandoned: AtomicBool::new(false),
             failure: OnceLock::new(),
             totals: Default::default(),
-            acknowledged: vec![OnceLock::new(); settings.producers],
+            acknowledged: vec![OnceLock::new(); producers],
+        };
+        if settings.backlog_bytes.is_none() {
+            control.measure_from(warmup);
+        }
+        control
+    }
+
+    fn measure_from(&self, start: Duration) {
+        if let Some(duration) = self.duration {
+            self.end_ns.fetch_min((start + duration).as_nanos() as u64, Relaxed);
+        }
+        self.measured_from_ns.store(start.as_nanos() as u64, Relaxed);
+    }
+
+    pub fn is_writing_backlog(&self) -> bool {
+        self.window().start == NEVER
+    }
+
+    /// A producer has sent its quota, or a scanner has read its share. After the last, the measured time
+    /// begins if that was the backlog, and otherwise it ends.
+    pub fn note_done(&self) {
+        match self.unfinished.fetch_sub(1, Relaxed) {
+            1 if self.is_writing_backlog() => self.measure_from(self.now() + BACKLOG_PAUSE),
+            1 => self.end_now(),
+            _ => {}
         }
     }
 
@@ -72,7 +108,7 @@ impl Control {
 
     /// The measured part of the run.
     pub fn window(&self) -> Range<Duration> {
-        self.warmup..self.end()
+        Duration::from_nanos(self.measured_from_ns.load(Relaxed))..self.end()
     }
 
     /// Ends the run early but in good order.

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use kafka_protocol::ResponseError;
 
 use super::workload::Workload;
 use super::{Settings, note};
-use crate::client::{Cluster, Error, NewTopic, Topic};
+use crate::client::{Cluster, Edge, Error, NewTopic, Topic, TopicSetting};
 use crate::config::Endpoint;
 use crate::platform::uring::Uring;
 use crate::types::{NodeId, Offset};
@@ -15,8 +15,10 @@ use crate::types::{NodeId, Offset};
 pub struct Plan {
     pub settings: Settings,
     pub topic: Topic,
-    /// Where each partition ended before the run.
+    /// Where consumers start: at each partition's end, or at its beginning if there is no producer.
     pub first_offsets: Vec<Offset>,
+    /// Where each partition ended before the run.
+    pub end_offsets: Vec<Offset>,
     pub workload: Workload,
     /// Those that ran when the run began.
     pub brokers: BTreeMap<NodeId, Endpoint>,
@@ -27,6 +29,10 @@ impl Plan {
     pub async fn prepare(settings: Settings, name: &str, created: &mut bool) -> Result<Self> {
         let mut cluster = Cluster::<Uring>::connect(&settings.bootstrap).await?;
         if let Err(Error::NoTopic(_)) = cluster.find_topic(name).await {
+            ensure!(
+                settings.producers > 0,
+                "topic {name} does not exist, and a run without producers only reads"
+            );
             let partitions = settings.partitions_to_create();
             settings.check_partitions(partitions)?;
             let replicas = settings.replication_factor.unwrap_or(1);
@@ -37,10 +43,20 @@ impl Plan {
                 Err(error) => return Err(error.into()),
             }
         }
-        let (topic, first_offsets) = cluster.wait_for_leaders(name).await?;
+        let (mut topic, end_offsets) = cluster.wait_for_leaders(name).await?;
         check_topic(&settings, &topic)?;
-        let brokers = cluster.brokers().clone();
-        Ok(Self { workload: Workload::new(&settings), settings, topic, first_offsets, brokers })
+        let mut first_offsets = end_offsets.clone();
+        if settings.producers == 0 {
+            let all = topic.indexes();
+            first_offsets =
+                cluster.offsets(&mut topic, Some(&all), Edge::Earliest).await?.into_values().collect();
+            ensure!(first_offsets != end_offsets, "topic {name} is empty: fill it first, as --limit does");
+        }
+        let workload = Workload::new(&settings, end_offsets.len());
+        if settings.keys.is_some() {
+            check_keys(&mut cluster, &settings, &topic, &workload).await?;
+        }
+        Ok(Self { settings, topic, first_offsets, end_offsets, workload, brokers: cluster.brokers().clone() })
     }
 
     /// Through the bootstrap list or any broker that it led to, so that a run outlives any one of them.
@@ -62,14 +78,52 @@ fn check_topic(settings: &Settings, topic: &Topic) -> Result<()> {
         let asked = asked.unwrap_or(found);
         ensure!(
             asked == found,
-            "{flag} {asked} contradicts topic {name}, which has {found}: leave the flag out, or name another topic"
+            "{flag} {asked} contradicts topic {name}, which has {found}: give {flag} {found}, or name another topic"
         );
     }
     let leaders = topic.by_leader().len();
-    if settings.producers < leaders {
+    if (1..leaders).contains(&settings.producers) {
         note(format!(
             "Some partitions will stay idle: {leaders} brokers lead them, and each needs a producer."
         ));
     }
     settings.check_partitions(partitions)
+}
+
+async fn check_keys(
+    cluster: &mut Cluster<Uring>,
+    settings: &Settings,
+    topic: &Topic,
+    workload: &Workload,
+) -> Result<()> {
+    let (name, batches) = (topic.name.as_str(), settings.batches_per_request);
+    let used = topic.indexes().into_iter().filter(|&partition| workload.writes_to(partition)).count();
+    ensure!(
+        batches <= used,
+        "--batches-per-request {batches} needs as many partitions, and the keys fall on {used}: raise --keys"
+    );
+    if used < topic.partitions.len() {
+        note(format!(
+            "Some partitions will stay idle: the keys fall on {used} of {}.",
+            topic.partitions.len()
+        ));
+    }
+    if settings.consumers == 0 {
+        return Ok(());
+    }
+    let compacts = |setting: &TopicSetting| {
+        setting.name == "cleanup.policy"
+            && setting.value.as_ref().is_some_and(|value| value.contains("compact"))
+    };
+    match cluster.topic_settings(name).await {
+        Ok(found) if found.iter().any(compacts) => bail!(
+            "topic {name} is compacted, so records that a later one of their key replaces would count as lost: \
+             give --consumers 0, or name another topic"
+        ),
+        Ok(_) => {}
+        Err(error) => {
+            note(format!("If topic {name} is compacted, replaced records will count as lost: {error}"))
+        }
+    }
+    Ok(())
 }

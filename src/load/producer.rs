@@ -17,9 +17,10 @@ use kafka_protocol::messages::{ApiKey, ProduceRequest, ProduceResponse};
 use smallvec::SmallVec;
 
 use super::Acks;
+use super::control::NEVER;
 use super::ranges::Ranges;
 use super::schedule::Schedule;
-use super::worker::Worker;
+use super::worker::{STALL_LIMIT, Worker};
 use super::workload::Span;
 use crate::client::{Connection, Error, REQUEST_LIMIT, Receiver, Refusal, SUSPICION, Sender, Ticket};
 use crate::config::Endpoint;
@@ -59,6 +60,8 @@ pub struct Route {
 /// Where the next request comes from.
 struct Source {
     schedule: Option<Schedule>,
+    /// What remains of the backlog or the limit. Without either it is too much ever to be sent.
+    records_left: u64,
     /// By partition.
     next_sequences: Vec<u64>,
     /// Counts batches, to take the partitions in turn.
@@ -83,10 +86,10 @@ type Batches = SmallVec<[(i32, Range<u64>); 1]>;
 impl Producer {
     pub fn new(worker: Rc<Worker>, number: usize) -> Self {
         let (settings, topic) = (&worker.plan.settings, &worker.plan.topic);
-        let schedule = |rate| Schedule::new(rate, number, settings.producers, settings.request_records());
         let topic_data = TopicProduceData::default().with_name(topic.name.clone()).with_topic_id(topic.id.0);
         let source = Source {
-            schedule: settings.rate.map(schedule),
+            schedule: None,
+            records_left: settings.quota(number).unwrap_or(u64::MAX),
             next_sequences: vec![0; topic.partitions.len()],
             turn: number * topic.partitions.len() / settings.producers,
             pool_cursor: fastrand::u32(..) as usize,
@@ -110,7 +113,11 @@ impl Producer {
     /// The broker to write to now, and its partitions.
     fn share(&self) -> Result<(Endpoint, Vec<i32>), Error> {
         let topic = self.worker.leaders.topic();
-        let leaders = topic.by_leader();
+        let mut leaders = topic.by_leader();
+        leaders.retain(|_, partitions| {
+            partitions.retain(|&partition| self.worker.plan.workload.writes_to(partition));
+            !partitions.is_empty()
+        });
         let chosen = self.number.checked_rem(leaders.len()).and_then(|place| leaders.into_iter().nth(place));
         let chosen = chosen.map(|(leader, partitions)| (leader.clone(), partitions));
         chosen.ok_or_else(|| Error::NoLeader { topic: topic.name.to_string(), partition: 0 })
@@ -131,28 +138,56 @@ impl Producer {
         let Worker { plan, control, recorder, tick, .. } = &*self.worker;
         let out_of_time =
             tick.until(|| control.is_abandoned() || control.now() >= control.end() + ANSWER_GRACE);
-        or(self.produce(route), out_of_time).await;
+        or(self.produce_all(route), out_of_time).await;
 
         let mut recorder = recorder.borrow_mut();
         let batches: usize = self.in_flight.borrow().iter().map(|flight| flight.batches.len()).sum();
         recorder.unanswered += (batches * plan.settings.batch_records) as u64;
-        if let Some(schedule) = &self.source.borrow().schedule {
-            recorder.unsent += schedule.backlog(control.end(), plan.settings.request_records());
+        if let Source { schedule: Some(schedule), records_left, .. } = &*self.source.borrow() {
+            recorder.unsent +=
+                schedule.backlog(control.end(), plan.settings.request_records()).min(*records_left);
         }
         control.hand_in(self.number, self.acknowledged.take());
     }
 
+    async fn produce_all(&self, route: Route) {
+        let (settings, control) = (&self.worker.plan.settings, &self.worker.control);
+        let (mut route, mut origin) = (Ok(route), Duration::ZERO);
+        if settings.backlog_bytes.is_some() {
+            self.produce(route).await;
+            route = self.connect().await;
+            control.note_done();
+            origin = self.worker.after_backlog().await;
+            self.source.borrow_mut().records_left = u64::MAX;
+        }
+        self.source.borrow_mut().schedule = settings.rate.map(|rate| {
+            Schedule::new(rate, self.number, settings.producers, settings.request_records())
+                .starting_at(origin)
+        });
+        self.produce(route).await;
+        if self.source.borrow().records_left == 0 {
+            control.note_done();
+        }
+    }
+
     /// Uses one connection after another until there is nothing left to send.
-    async fn produce(&self, first: Route) {
-        let leaders = &self.worker.leaders;
-        let (mut version, mut route) = (first.version, Ok(first));
+    async fn produce(&self, mut route: Result<Route, Error>) {
+        let Worker { control, leaders, recorder, .. } = &*self.worker;
+        let mut version = route.as_ref().map_or(leaders.version(), |route| route.version);
+        let (mut acknowledged, mut last_progress) = (0, control.now());
         loop {
             if let Err(error) = async { self.use_route(route?).await }.await {
                 let failed = self.in_flight.take().len();
-                self.worker.recorder.borrow_mut().fail(failed as u64, error);
+                recorder.borrow_mut().fail(failed as u64, error);
             }
-            if self.next_due(self.worker.control.now()).is_none() {
+            let (now, total) = (control.now(), recorder.borrow().produced.total);
+            if self.next_due(now).is_none() {
                 return;
+            }
+            if total > acknowledged {
+                (acknowledged, last_progress) = (total, now);
+            } else if control.end() == NEVER && now > last_progress + STALL_LIMIT {
+                return self.worker.fail_as_stalled("acknowledged");
             }
             leaders.pause_after_failure(version).await;
             version = leaders.version();
@@ -198,9 +233,9 @@ impl Producer {
 
     /// `None` once this producer has nothing more to send.
     fn next_due(&self, now: Duration) -> Option<Duration> {
-        let end = self.worker.control.end();
-        let due = self.source.borrow().schedule.as_ref().map_or(now, Schedule::due);
-        (due < end && now < end + SEND_GRACE).then_some(due)
+        let (end, source) = (self.worker.control.end(), self.source.borrow());
+        let due = source.schedule.as_ref().map_or(now, Schedule::due);
+        (source.records_left > 0 && due < end && now < end + SEND_GRACE).then_some(due)
     }
 
     async fn send(&self, sender: &mut Sender<Uring>, partitions: &[i32]) -> Result<(), Error> {
@@ -243,6 +278,7 @@ impl Producer {
             let span = Span { producer: self.number, sequences: *next..*next + records as u64, due };
             *next = span.sequences.end;
             plan.workload.write_batch(
+                partition,
                 &span,
                 control.timestamp_ms(due),
                 &mut source.pool_cursor,
@@ -253,6 +289,7 @@ impl Producer {
             batches.push((partition, span.sequences));
         }
         source.turn += count;
+        source.records_left = source.records_left.saturating_sub((count * records) as u64);
         if let Some(schedule) = &mut source.schedule {
             schedule.advance((count * records) as u64);
         }
@@ -302,13 +339,9 @@ impl Producer {
             acknowledged[*partition as usize].insert(sequences.clone());
         }
         let records = (flight.batches.len() * plan.settings.batch_records) as u64;
-        let (now, window, mut recorder) = (control.now(), control.window(), recorder.borrow_mut());
         if records > 0 {
-            recorder.produced.record(&window, flight.due, now, records);
-        }
-        if records > 0 && flight.due >= window.start {
-            recorder.send_delay.record(flight.due, flight.sent, records);
-            recorder.from_send.record(flight.sent, now, records);
+            let times = [flight.due, flight.sent, control.now()];
+            recorder.borrow_mut().record_answer(&control.window(), times, records);
         }
     }
 

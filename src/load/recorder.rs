@@ -7,38 +7,18 @@ use std::fmt::Display;
 use std::ops::Range;
 use std::time::Duration;
 
-use hdrhistogram::Histogram;
-
+use super::latency::Latencies;
+use super::series::Series;
 use super::verify::Faults;
+use crate::types::Offset;
 
 const CAUSES_MAX: usize = 5;
 
-/// Microseconds, to three significant digits.
-pub struct Latencies(Histogram<u64>);
-
-impl Default for Latencies {
-    fn default() -> Self {
-        Self(Histogram::new(3).expect("three digits are within the library's range"))
-    }
+fn micros(from: Duration, to: Duration) -> u64 {
+    to.saturating_sub(from).as_micros() as u64
 }
 
-impl Latencies {
-    pub fn record(&mut self, from: Duration, to: Duration, count: u64) {
-        let micros = to.saturating_sub(from).as_micros() as u64;
-        self.0.record_n(micros, count).expect("the histogram grows to fit");
-    }
-
-    /// `None` if nothing was recorded.
-    pub fn quantile_us(&self, quantile: f64) -> Option<u64> {
-        (!self.0.is_empty()).then(|| self.0.value_at_quantile(quantile))
-    }
-
-    fn merge(&mut self, other: &Self) {
-        self.0.add(&other.0).expect("the histogram grows to fit");
-    }
-}
-
-/// Records that were acknowledged, or that were consumed.
+/// Records that were acknowledged, records that were consumed, or fetches.
 #[derive(Default)]
 pub struct Flow {
     /// In the whole run.
@@ -47,25 +27,31 @@ pub struct Flow {
     pub done_in_window: u64,
     /// From the due time.
     pub latency: Latencies,
+    pub series: Series,
 }
 
 impl Flow {
     pub fn record(&mut self, window: &Range<Duration>, due: Duration, done: Duration, records: u64) {
         self.total += records;
+        let latency_us = (due >= window.start).then(|| micros(due, done));
+        if let Some(latency_us) = latency_us {
+            self.due_in_window += records;
+            self.latency.record(latency_us, records);
+        }
         if window.contains(&done) {
             self.done_in_window += records;
-        }
-        if due >= window.start {
-            self.due_in_window += records;
-            self.latency.record(due, done, records);
+            let interval = self.series.at(window, done);
+            interval.count += records;
+            latency_us.inspect(|&latency_us| interval.latency.record(latency_us, records));
         }
     }
 
-    fn merge(&mut self, other: &Self) {
+    fn merge(&mut self, other: Self) {
         self.total += other.total;
         self.due_in_window += other.due_in_window;
         self.done_in_window += other.done_in_window;
         self.latency.merge(&other.latency);
+        self.series.merge(other.series);
     }
 }
 
@@ -77,7 +63,18 @@ pub struct Recorder {
     pub send_delay: Latencies,
     /// From the send to the acknowledgement.
     pub from_send: Latencies,
-    pub fetch: Latencies,
+    pub fetched: Flow,
+    /// The bytes of the values that scanners read in the window. Other records are all of one size.
+    pub scanned_bytes: u64,
+    /// Partitions that scanners did not read to their end.
+    pub unread: usize,
+    /// The furthest that a scanner ended behind its schedule.
+    pub behind: Duration,
+    /// For each consumer that caught up with a backlog: when, and how many records it had read.
+    pub caught_up: Vec<(Duration, u64)>,
+    /// The share of a CPU that the busiest thread used.
+    pub busiest_thread: Option<f64>,
+    pub damaged_batches: u64,
     pub faults: Faults,
     /// Failed requests and unreadable batches.
     pub errors: u64,
@@ -88,6 +85,39 @@ pub struct Recorder {
 }
 
 impl Recorder {
+    pub fn record_answer(&mut self, window: &Range<Duration>, [due, sent, now]: [Duration; 3], records: u64) {
+        self.produced.record(window, due, now, records);
+        if due >= window.start {
+            self.send_delay.record(micros(due, sent), records);
+            self.from_send.record(micros(sent, now), records);
+        }
+    }
+
+    pub fn record_fetch(&mut self, window: &Range<Duration>, sent: Duration, received: Duration) {
+        if window.contains(&received) {
+            self.fetched.record(window, sent, received, 1);
+        }
+    }
+
+    /// Such records have no due time, so they count when they are read and have no latency.
+    pub fn record_scan(&mut self, window: &Range<Duration>, now: Duration, records: u64, bytes: u64) {
+        self.consumed.total += records;
+        if window.contains(&now) {
+            self.consumed.due_in_window += records;
+            self.consumed.done_in_window += records;
+            self.consumed.series.at(window, now).count += records;
+            self.scanned_bytes += bytes;
+        }
+    }
+
+    pub fn note_damage(&mut self, partition: i32, offset: Offset, cause: impl Display) {
+        self.damaged_batches += 1;
+        self.fail(
+            1,
+            format_args!("the batch at offset {offset} of partition {partition} is damaged: {cause}"),
+        );
+    }
+
     /// `count` is zero for trouble that cost no request, such as a refused connection.
     pub fn fail(&mut self, count: u64, cause: impl Display) {
         self.errors += count;
@@ -100,11 +130,17 @@ impl Recorder {
     }
 
     pub fn merge(mut self, other: Self) -> Self {
-        self.produced.merge(&other.produced);
-        self.consumed.merge(&other.consumed);
+        self.produced.merge(other.produced);
+        self.consumed.merge(other.consumed);
         self.send_delay.merge(&other.send_delay);
         self.from_send.merge(&other.from_send);
-        self.fetch.merge(&other.fetch);
+        self.fetched.merge(other.fetched);
+        self.scanned_bytes += other.scanned_bytes;
+        self.unread += other.unread;
+        self.behind = self.behind.max(other.behind);
+        self.caught_up.extend(other.caught_up);
+        self.busiest_thread = self.busiest_thread.into_iter().chain(other.busiest_thread).reduce(f64::max);
+        self.damaged_batches += other.damaged_batches;
         self.faults += other.faults;
         self.errors += other.errors;
         self.unsent += other.unsent;
@@ -134,10 +170,13 @@ mod tests {
     fn merging_weighs_each_thread_by_its_records() {
         let recorder = |micros, count| {
             let mut recorder = Recorder::default();
-            recorder.fetch.record(Duration::ZERO, Duration::from_micros(micros), count);
+            recorder.from_send.record(micros, count);
             recorder
         };
         let merged = recorder(10, 995).merge(recorder(2000, 5));
-        assert_eq!([0.99, 0.999].map(|quantile| merged.fetch.quantile_us(quantile)), [Some(10), Some(2000)]);
+        assert_eq!(
+            [0.99, 0.999].map(|quantile| merged.from_send.quantile_us(quantile)),
+            [Some(10), Some(2000)]
+        );
     }
 }

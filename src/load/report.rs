@@ -1,180 +1,245 @@
 //! The outcome of a run. Serialised, it is the JSON report, whose field names are a promise to users.
 
+use std::ops::Range;
 use std::time::Duration;
 
-use clap::ValueEnum;
-use serde::ser::SerializeMap;
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
-use super::Settings;
-use super::recorder::{Flow, Latencies, Recorder};
+use super::conditions::Conditions;
+use super::host::Host;
+use super::latency::Percentiles;
+use super::recorder::{Flow, Recorder};
+use super::sweep::{Step, Sweep};
+use super::timeline::{Moment, timeline};
 use super::verify::Faults;
+use super::{Settings, units};
 use crate::client::Topic;
 
 /// A run keeps its rate if it ends less than this far behind: the larger of a share of its length and a time.
 const SLACK_SHARE: f64 = 0.02;
 const SLACK_MIN_SECONDS: f64 = 0.1;
+/// A thread that uses this share of its CPU may be what limits the run.
+const BUSY_SHARE: f64 = 0.9;
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Report {
-    pub(super) settings: Conditions,
-    pub(super) measured_seconds: f64,
-    pub(super) produce: Produce,
-    pub(super) consume: Traffic,
-    pub(super) end_to_end: EndToEnd,
-    pub(super) paced: bool,
-    pub(super) saturated: bool,
-    pub(super) verified: bool,
+    pub settings: Conditions,
+    #[serde(default)]
+    pub command: String,
+    pub host: Option<Host>,
+    pub measured_seconds: f64,
+    pub produce: Produce,
+    pub consume: Traffic,
+    pub end_to_end: EndToEnd,
+    pub paced: bool,
+    pub saturated: bool,
+    pub verified: bool,
     #[serde(flatten)]
-    pub(super) faults: Faults,
-    pub(super) errors: u64,
-    /// With the warm-up.
-    #[serde(skip)]
-    pub(super) acknowledged: u64,
-    #[serde(skip)]
-    pub(super) causes: Vec<String>,
+    pub faults: Faults,
+    #[serde(default)]
+    pub damaged_batches: u64,
+    pub errors: u64,
+    #[serde(default)]
+    pub causes: Vec<String>,
+    /// With the warm-up or the backlog.
+    pub acknowledged: Option<u64>,
+    /// Of the topic, in a run without producers.
+    pub reached_end: Option<bool>,
+    pub catch_up: Option<CatchUp>,
+    #[serde(default)]
+    pub generator: Generator,
+    pub sweep: Option<Sweep>,
+    #[serde(default)]
+    pub timeline: Vec<Moment>,
 }
 
-/// The settings as they applied, under the names of their flags.
-#[derive(Serialize)]
-pub(super) struct Conditions {
-    pub bootstrap: Vec<String>,
-    pub topic: String,
-    pub partitions: usize,
-    pub replication_factor: usize,
-    pub producers: usize,
-    pub consumers: usize,
-    pub record_size: usize,
-    pub batch_size: usize,
-    pub batches_per_request: usize,
-    pub in_flight: usize,
-    pub acks: String,
-    pub compression: String,
-    pub rate: Option<u64>,
-    pub duration_seconds: f64,
-    pub warmup_seconds: f64,
-}
-
-#[derive(Serialize)]
-pub(super) struct Traffic {
+#[derive(Serialize, Deserialize)]
+pub struct Traffic {
     pub records: u64,
     pub records_per_second: f64,
     pub bytes_per_second: u64,
-    pub latency_us: Latencies,
+    pub latency_us: Percentiles,
 }
 
-#[derive(Serialize)]
-pub(super) struct Produce {
+#[derive(Serialize, Deserialize)]
+pub struct Produce {
     #[serde(flatten)]
     pub traffic: Traffic,
-    pub latency_from_send_us: Latencies,
-    pub send_delay_us: Latencies,
+    pub latency_from_send_us: Percentiles,
+    pub send_delay_us: Percentiles,
     pub unsent: u64,
     pub unanswered: u64,
 }
 
-#[derive(Serialize)]
-pub(super) struct EndToEnd {
-    pub latency_us: Latencies,
+#[derive(Serialize, Deserialize)]
+pub struct EndToEnd {
+    pub latency_us: Percentiles,
 }
 
-impl Serialize for Latencies {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut map = serializer.serialize_map(None)?;
-        for (name, quantile) in [("p50", 0.5), ("p99", 0.99), ("p999", 0.999), ("max", 1.0)] {
-            map.serialize_entry(name, &self.quantile_us(quantile))?;
-        }
-        map.end()
-    }
+/// The rates are the consumers' until they caught up, or over the measured time if they never did.
+#[derive(Serialize, Deserialize)]
+pub struct CatchUp {
+    pub caught_up: bool,
+    pub seconds: Option<f64>,
+    pub records_per_second: f64,
+    pub bytes_per_second: u64,
+}
+
+/// What the generator itself cost in the measured time.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Generator {
+    pub threads: usize,
+    pub cpu_seconds: Option<f64>,
+    pub records_per_cpu_second: Option<u64>,
+    /// The share of a CPU that it used.
+    pub busiest_thread: Option<f64>,
+    pub nearly_saturated: bool,
+}
+
+/// What the main thread saw of a run.
+pub(super) struct Course {
+    pub window: Range<Duration>,
+    /// False if the run was abandoned before its consumers had finished.
+    pub drained: bool,
+    pub threads: usize,
+    pub cpu: Option<Duration>,
 }
 
 impl Report {
-    /// `drained` is false if the run was abandoned before its consumers had finished.
-    pub(super) fn new(
-        settings: &Settings,
-        topic: &Topic,
-        recorder: Recorder,
-        measured: Duration,
-        drained: bool,
-    ) -> Self {
-        let seconds = measured.as_secs_f64();
-        let traffic = |flow: &Flow| {
-            let rate = if seconds > 0.0 { flow.done_in_window as f64 / seconds } else { 0.0 };
-            Traffic {
-                records: flow.due_in_window,
-                records_per_second: (rate * 10.0).round() / 10.0,
-                bytes_per_second: (rate * settings.record_bytes as f64).round() as u64,
-                latency_us: Latencies::default(),
-            }
+    pub(super) fn new(settings: &Settings, topic: &Topic, mut recorder: Recorder, course: &Course) -> Self {
+        let measured = course.window.end.saturating_sub(course.window.start);
+        let (writes, record_bytes) = (settings.producers > 0, settings.record_bytes as u64);
+        let traffic = |flow: &Flow, bytes: Option<u64>, timed: &Flow| Traffic {
+            records: flow.due_in_window,
+            records_per_second: per_second(flow.done_in_window, measured),
+            bytes_per_second: per_second(bytes.unwrap_or(flow.done_in_window * record_bytes), measured)
+                as u64,
+            latency_us: timed.latency.clone().into(),
         };
-        let (produced, consumed) = (traffic(&recorder.produced), traffic(&recorder.consumed));
+        let produced = traffic(&recorder.produced, None, &recorder.produced);
         Self {
             settings: Conditions::new(settings, topic),
-            measured_seconds: measured.as_millis() as f64 / 1e3,
+            command: String::new(),
+            host: Some(Host::this()),
+            measured_seconds: measured.as_micros() as f64 / 1e6,
+            consume: traffic(
+                &recorder.consumed,
+                (!writes).then_some(recorder.scanned_bytes),
+                &recorder.fetched,
+            ),
             paced: settings.rate.is_some(),
-            saturated: is_saturated(settings, &recorder, seconds),
-            verified: drained && settings.consumers > 0,
+            saturated: is_saturated(settings, &recorder, measured.as_secs_f64()),
+            verified: course.drained && writes && settings.consumers > 0,
             faults: recorder.faults,
+            damaged_batches: recorder.damaged_batches,
             errors: recorder.errors,
-            acknowledged: recorder.produced.total,
+            acknowledged: writes.then_some(recorder.produced.total),
+            reached_end: (!writes).then_some(recorder.unread == 0),
+            catch_up: settings.backlog_bytes.map(|_| CatchUp::new(settings, &recorder, &course.window)),
+            generator: Generator::new(
+                if writes { &recorder.produced } else { &recorder.consumed },
+                &recorder,
+                course,
+            ),
+            sweep: None,
+            timeline: timeline(&mut recorder, measured),
             causes: recorder.causes,
             produce: Produce {
-                traffic: Traffic { latency_us: recorder.produced.latency, ..produced },
-                latency_from_send_us: recorder.from_send,
-                send_delay_us: recorder.send_delay,
+                traffic: produced,
+                latency_from_send_us: recorder.from_send.into(),
+                send_delay_us: recorder.send_delay.into(),
                 unsent: recorder.unsent,
                 unanswered: recorder.unanswered,
             },
-            consume: Traffic { latency_us: recorder.fetch, ..consumed },
-            end_to_end: EndToEnd { latency_us: recorder.consumed.latency },
+            end_to_end: EndToEnd { latency_us: recorder.consumed.latency.into() },
         }
     }
 
     /// Why the run counts as failed, if it does.
     pub fn failure(&self) -> Option<String> {
         let Faults { lost, duplicated, reordered } = self.faults;
+        let missed = self.sweep.as_ref().filter(|sweep| sweep.best_rate.is_none());
         if self.faults != Faults::default() {
             Some(format!(
                 "verification failed: {lost} records lost, {duplicated} duplicated, {reordered} reordered"
             ))
+        } else if self.settings.producers == 0 && self.damaged_batches > 0 {
+            Some(format!("damaged batches were read: {}", self.damaged_batches))
+        } else if self.settings.producers == 0 && self.consume.records == 0 {
+            Some("no record was read in the measured time".to_owned())
+        } else if self.acknowledged == Some(0) {
+            Some("no record was acknowledged".to_owned())
         } else {
-            (self.acknowledged == 0).then(|| "no record was acknowledged".to_owned())
+            missed.map(|sweep| format!("no rate kept a p99 of {}", units::time(sweep.target_p99_us)))
         }
     }
+
+    /// This run as a step of a sweep. A failed request has no latency, so a step with any error misses.
+    pub(super) fn step(&self, rate: u64, target_p99_us: u64) -> Step {
+        let Self { saturated, errors, .. } = *self;
+        let Traffic { records_per_second, latency_us, .. } = &self.produce.traffic;
+        let p99_us =
+            if self.settings.consumers > 0 { self.end_to_end.latency_us.p99 } else { latency_us.p99 };
+        let is_sound = !saturated && errors == 0 && self.failure().is_none();
+        Step {
+            rate,
+            records_per_second: *records_per_second,
+            p99_us,
+            saturated,
+            generator_bound: self.generator.nearly_saturated,
+            errors,
+            met: is_sound && p99_us.is_some_and(|p99_us| p99_us <= target_p99_us),
+        }
+    }
+}
+
+/// To one decimal.
+fn per_second(count: u64, time: Duration) -> f64 {
+    if time.is_zero() { 0.0 } else { (count as f64 / time.as_secs_f64() * 10.0).round() / 10.0 }
 }
 
 fn is_saturated(settings: &Settings, recorder: &Recorder, seconds: f64) -> bool {
     let Some(rate) = settings.rate else { return false };
     let slack = (seconds * SLACK_SHARE).max(SLACK_MIN_SECONDS);
+    if settings.producers == 0 {
+        return recorder.behind.as_secs_f64() > slack;
+    }
     // Records go in whole requests, so one more or less in the window means nothing.
     let done = recorder.produced.done_in_window + settings.request_records();
     recorder.unsent + recorder.unanswered > 0 || (done as f64) < rate as f64 * (seconds - slack)
 }
 
-impl Conditions {
-    fn new(settings: &Settings, topic: &Topic) -> Self {
+impl CatchUp {
+    fn new(settings: &Settings, recorder: &Recorder, window: &Range<Duration>) -> Self {
+        let caught_up = recorder.caught_up.len() == settings.consumers;
+        let (until, records) = if caught_up {
+            let each = recorder.caught_up.iter();
+            each.fold((window.start, 0), |(last, sum), &(time, records)| (last.max(time), sum + records))
+        } else {
+            (window.end, recorder.consumed.done_in_window)
+        };
+        let time = until.saturating_sub(window.start);
         Self {
-            bootstrap: settings.bootstrap.iter().map(ToString::to_string).collect(),
-            topic: topic.name.to_string(),
-            partitions: topic.partitions.len(),
-            replication_factor: topic.partitions.first().map_or(0, |first| first.replicas.len()),
-            producers: settings.producers,
-            consumers: settings.consumers,
-            record_size: settings.record_bytes,
-            batch_size: settings.batch_records,
-            batches_per_request: settings.batches_per_request,
-            in_flight: settings.in_flight,
-            acks: flag_value(&settings.acks),
-            compression: flag_value(&settings.compression),
-            rate: settings.rate,
-            duration_seconds: settings.duration.as_secs_f64(),
-            warmup_seconds: settings.warmup.as_secs_f64(),
+            caught_up,
+            seconds: caught_up.then_some(time.as_micros() as f64 / 1e6),
+            records_per_second: per_second(records, time),
+            bytes_per_second: per_second(records * settings.record_bytes as u64, time) as u64,
         }
     }
 }
 
-fn flag_value(value: &impl ValueEnum) -> String {
-    value.to_possible_value().expect("no value is hidden").get_name().to_owned()
+impl Generator {
+    fn new(work: &Flow, recorder: &Recorder, course: &Course) -> Self {
+        let cpu = course.cpu.filter(|cpu| !cpu.is_zero());
+        Self {
+            threads: course.threads,
+            cpu_seconds: course.cpu.map(|cpu| cpu.as_millis() as f64 / 1e3),
+            records_per_cpu_second: cpu.map(|cpu| per_second(work.done_in_window, cpu) as u64),
+            busiest_thread: recorder.busiest_thread.map(|share| (share * 100.0).round() / 100.0),
+            nearly_saturated: recorder.busiest_thread.is_some_and(|share| share >= BUSY_SHARE),
+        }
+    }
 }
 
 #[cfg(test)]
@@ -195,7 +260,8 @@ mod tests {
             is_internal: false,
             partitions: Vec::new(),
         };
-        Report::new(&Settings { rate, ..Settings::example() }, &topic, recorder, ms(10_000), true)
+        let course = Course { window: ms(0)..ms(10_000), drained: true, threads: 1, cpu: Some(ms(500)) };
+        Report::new(&Settings { rate, ..Settings::default() }, &topic, recorder, &course)
     }
 
     #[test]
@@ -203,7 +269,9 @@ mod tests {
         let report =
             report(Some(1000), |due| if (4000..5000).contains(&due) { 5000 } else { due + 1 }, |_| {});
         assert!(!report.saturated);
-        assert!(report.produce.traffic.latency_us.quantile_us(0.99).unwrap() > 850_000);
+        assert!(report.produce.traffic.latency_us.p99.unwrap() > 850_000);
+        let frozen = report.timeline.iter().filter(|moment| moment.produced_per_second == 0);
+        assert_eq!(frozen.map(|moment| moment.seconds).reduce(f64::max), Some(5.0));
     }
 
     #[test]
@@ -224,8 +292,30 @@ mod tests {
     }
 
     #[test]
+    fn a_busy_thread_marks_the_generator_as_the_limit() {
+        let generator = |share| report(None, |due| due, |recorder| recorder.busiest_thread = share).generator;
+        assert_eq!(
+            [Some(0.95), Some(0.5), None].map(|share| generator(share).nearly_saturated),
+            [true, false, false]
+        );
+        assert_eq!(generator(None).records_per_cpu_second, Some(20_000));
+    }
+
+    #[test]
+    fn a_step_misses_by_its_p99_by_saturation_or_by_errors() {
+        let met = |target_us, change: fn(&mut Recorder)| {
+            let mut report = report(Some(1000), |due| due + 1, change);
+            report.settings.consumers = 0;
+            report.step(1000, target_us).met
+        };
+        assert!(met(1000, |_| {}) && !met(999, |_| {}));
+        assert!(!met(1000, |recorder| recorder.unsent = 10) && !met(1000, |recorder| recorder.errors = 1));
+    }
+
+    #[test]
     fn every_json_field_is_documented() {
         fn check(value: &serde_json::Value) {
+            value.get(0).inspect(|first| check(first));
             for (name, inner) in value.as_object().into_iter().flatten() {
                 let docs = include_str!("../../docs/load.md");
                 assert!(docs.contains(&format!("{name}`")), "docs/load.md does not mention {name}");

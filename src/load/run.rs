@@ -11,18 +11,22 @@ use anyhow::{Context, Result, bail};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::control::Control;
+use super::host::CpuMeter;
 use super::own_broker::{OwnBroker, scratch_directory};
 use super::plan::Plan;
 use super::progress::Progress;
 use super::recorder::Recorder;
-use super::report::Report;
-use super::{Settings, note, worker};
+use super::report::{Course, Report};
+use super::sweep::Sweep;
+use super::verify::Faults;
+use super::{RATE_MAX, Settings, note, units, worker};
 use crate::client::Cluster;
 use crate::config::Endpoint;
 use crate::platform::uring::{self, Uring, host};
 use crate::platform::{Platform, timeout};
 
 const SUPERVISION_PERIOD: Duration = Duration::from_millis(50);
+const SWEEP_FIRST_RATE: u64 = 10_000;
 const DELETE_LIMIT: Duration = Duration::from_secs(10);
 
 /// What the main thread holds while the workers run.
@@ -32,17 +36,18 @@ struct Run {
     broker: Option<OwnBroker>,
     /// Set by a signal, and cleared once it has been acted on.
     interrupted: Arc<AtomicBool>,
+    /// By the user or a full disk.
+    was_cut_short: bool,
 }
 
 /// Carries out a run. Faults in the broker's answers are in the report; an error means there is no report.
 pub fn run(mut settings: Settings) -> Result<Report> {
     settings.check_resources(host::memory_bytes(), host::open_file_limit())?;
-    if settings.is_too_coarse_for_its_rate() {
-        super::note(
-            "warning: at this --rate the run sends fewer than ten requests a producer; lower --batch-size",
-        );
+    if settings.rate.is_some_and(|rate| rate < settings.least_fair_rate()) {
+        note("warning: at this --rate the run sends fewer than ten requests a producer; lower --batch-size");
     }
-    let mut run = Run { cpus: host::usable_cpus(), broker: None, interrupted: Arc::default() };
+    let mut run =
+        Run { cpus: host::usable_cpus(), broker: None, interrupted: Arc::default(), was_cut_short: false };
     for signal in [SIGINT, SIGTERM] {
         signal_hook::flag::register(signal, run.interrupted.clone())?;
     }
@@ -50,15 +55,10 @@ pub fn run(mut settings: Settings) -> Result<Report> {
         settings.check_partitions(settings.partitions_to_create())?;
         settings.bootstrap = vec![run.start_broker()?];
     }
-    let is_temporary = settings.topic.is_none() && run.broker.is_none();
-    let topic = settings.topic.clone().unwrap_or_else(|| format!("weirlog-load-{:08x}", fastrand::u32(..)));
-    let bootstrap = settings.bootstrap.clone();
-
-    let (plan, created) = run.prepare(settings, topic.clone())?;
-    let report = plan.and_then(|plan| run.measure(Arc::new(plan)));
-    if is_temporary && created {
-        delete_topic(bootstrap, topic);
-    }
+    let report = match settings.sweep_p99 {
+        Some(target) => run.sweep(&settings, target.as_micros() as u64),
+        None => run.once(settings),
+    };
     // A broker that has died explains more than the broken connections it left.
     if let Some(broker) = &mut run.broker {
         broker.check()?;
@@ -67,6 +67,47 @@ pub fn run(mut settings: Settings) -> Result<Report> {
 }
 
 impl Run {
+    fn once(&mut self, settings: Settings) -> Result<Report> {
+        // A broker of our own takes its topics with it, but a sweep could fill its disk before that.
+        let is_temporary =
+            settings.topic.is_none() && (self.broker.is_none() || settings.sweep_p99.is_some());
+        let topic =
+            settings.topic.clone().unwrap_or_else(|| format!("weirlog-load-{:08x}", fastrand::u32(..)));
+        let bootstrap = settings.bootstrap.clone();
+        let (plan, created) = self.prepare(settings, topic.clone())?;
+        let report = plan.and_then(|plan| self.measure(Arc::new(plan)));
+        if is_temporary && created {
+            delete_topic(bootstrap, topic);
+        }
+        report
+    }
+
+    /// Returns the report of the best step, or of the last if that had faults or none met the target.
+    fn sweep(&mut self, settings: &Settings, target_p99_us: u64) -> Result<Report> {
+        let allowed = settings.least_fair_rate().min(RATE_MAX)..=RATE_MAX;
+        let mut next = Some(settings.rate.unwrap_or(SWEEP_FIRST_RATE.max(*allowed.start())));
+        let (mut sweep, mut shown) = (Sweep::new(target_p99_us), None);
+        while let Some(rate) = next.filter(|_| shown.is_none() || !self.interrupted.load(Relaxed)) {
+            note(format!("Step {}: {} records/s", sweep.steps.len() + 1, units::whole(rate as f64)));
+            let report = self.once(Settings { rate: Some(rate), ..settings.clone() })?;
+            let (step, has_faults) = (report.step(rate, target_p99_us), report.faults != Faults::default());
+            if self.was_cut_short && !has_faults {
+                break;
+            }
+            note(format!(
+                "  p99 {}, {}",
+                step.p99_us.map_or("unknown".to_owned(), units::time),
+                step.outcome()
+            ));
+            if step.met || has_faults || sweep.best_rate.is_none() {
+                shown = Some(report);
+            }
+            sweep.add(step);
+            next = sweep.next_rate(&allowed).filter(|_| !has_faults);
+        }
+        Ok(Report { sweep: Some(sweep), ..shown.context("the sweep ended before its first step did")? })
+    }
+
     /// Gives the broker half of the CPUs. If there is only one, they share it.
     fn start_broker(&mut self) -> Result<Endpoint> {
         let theirs = self.cpus[..(self.cpus.len() / 2).max(1)].to_vec();
@@ -110,43 +151,57 @@ impl Run {
                 Err(error) => control.fail(error),
             }
         }
-        self.supervise(&plan.settings, &control, workers.len());
+        let cpu = self.supervise(&plan.settings, &control, workers.len());
         let recorder =
             workers.into_iter().map(uring::Executor::join).fold(Recorder::default(), Recorder::merge);
         if let Some(failure) = control.failure() {
             bail!("{failure}");
         }
-        let measured = control.end().saturating_sub(plan.settings.warmup);
-        Ok(Report::new(&plan.settings, &plan.topic, recorder, measured, !control.is_abandoned()))
+        let course =
+            Course { window: control.window(), drained: !control.is_abandoned(), threads: count, cpu };
+        Ok(Report::new(&plan.settings, &plan.topic, recorder, &course))
     }
 
-    /// Starts the clock once all workers are ready, and returns when all have ended.
-    fn supervise(&mut self, settings: &Settings, control: &Control, workers: usize) {
-        let mut progress = Progress::new(settings);
+    /// Starts the clock once all workers are ready. When all have ended, returns the CPU time that the process
+    /// used in the measured time.
+    fn supervise(&mut self, settings: &Settings, control: &Control, workers: usize) -> Option<Duration> {
+        let (mut progress, mut cpu) = (Progress::new(settings), CpuMeter::of_process());
         while control.ended.load(Relaxed) < workers {
             if control.ready.load(Relaxed) == workers {
                 control.start();
+                cpu.observe(control.now(), &control.window());
             }
-            let is_sending = control.now() < control.end();
-            if self.interrupted.swap(false, Relaxed) {
-                if is_sending {
-                    progress.say("Finishing early. Interrupt again to skip the verification.");
-                    control.end_now();
-                } else {
-                    control.abandon();
-                }
-            }
-            if let Some(broker) = self.broker.as_mut().filter(|_| !control.is_abandoned()) {
-                if let Err(error) = broker.check() {
-                    control.fail(error);
-                    self.broker = None;
-                } else if is_sending && broker.disk_is_nearly_full() {
-                    progress.say("Finishing early: the broker's disk is nearly full.");
-                    control.end_now();
-                }
-            }
+            self.end_if_needed(control, &progress);
             progress.update(control);
-            thread::sleep(SUPERVISION_PERIOD);
+            // Waking at the edges of the measured time keeps other work out of the CPU time.
+            let (now, window) = (control.now(), control.window());
+            let edge = [window.start, window.end].into_iter().find(|&edge| edge > now);
+            thread::sleep(edge.map_or(SUPERVISION_PERIOD, |edge| (edge - now).min(SUPERVISION_PERIOD)));
+        }
+        cpu.stop(control.now(), &control.window());
+        cpu.used()
+    }
+
+    fn end_if_needed(&mut self, control: &Control, progress: &Progress) {
+        let is_sending = control.now() < control.end();
+        if self.interrupted.swap(false, Relaxed) {
+            self.was_cut_short = true;
+            if is_sending {
+                progress.say("Finishing early. Interrupt again to skip the verification.");
+                control.end_now();
+            } else {
+                control.abandon();
+            }
+        }
+        if let Some(broker) = self.broker.as_mut().filter(|_| !control.is_abandoned()) {
+            if let Err(error) = broker.check() {
+                control.fail(error);
+                self.broker = None;
+            } else if is_sending && broker.disk_is_nearly_full() {
+                progress.say("Finishing early: the broker's disk is nearly full.");
+                self.was_cut_short = true;
+                control.end_now();
+            }
         }
     }
 }

@@ -11,17 +11,24 @@ pub struct Schedule {
     producers: u64,
     /// The place in that sequence of this producer's next request.
     next_record: u64,
+    origin: Duration,
 }
 
 impl Schedule {
     pub fn new(rate: u64, producer: usize, producers: usize, request_records: u64) -> Self {
-        Self { rate, producers: producers as u64, next_record: producer as u64 * request_records }
+        let next_record = producer as u64 * request_records;
+        Self { rate, producers: producers as u64, next_record, origin: Duration::ZERO }
+    }
+
+    /// For a schedule that begins later than the run.
+    pub fn starting_at(self, origin: Duration) -> Self {
+        Self { origin, ..self }
     }
 
     /// When the next request is due, counted from the start of the run.
     pub fn due(&self) -> Duration {
         let nanos = u128::from(self.next_record) * NANOS_PER_SECOND / u128::from(self.rate);
-        Duration::from_nanos(nanos.try_into().unwrap_or(u64::MAX))
+        self.origin + Duration::from_nanos(nanos.try_into().unwrap_or(u64::MAX))
     }
 
     pub fn advance(&mut self, request_records: u64) {
@@ -30,7 +37,8 @@ impl Schedule {
 
     /// The records still to be sent that are due before `end`.
     pub fn backlog(&self, end: Duration, request_records: u64) -> u64 {
-        let due_in_all = (end.as_nanos() * u128::from(self.rate)).div_ceil(NANOS_PER_SECOND) as u64;
+        let nanos = end.saturating_sub(self.origin).as_nanos();
+        let due_in_all = (nanos * u128::from(self.rate)).div_ceil(NANOS_PER_SECOND) as u64;
         due_in_all.saturating_sub(self.next_record).div_ceil(request_records * self.producers)
             * request_records
     }

@@ -5,10 +5,13 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use indicatif::HumanBytes;
 
-use super::consumer::FETCH_MAX_BYTES;
+use super::keys::KEY_BYTES;
 use crate::config::Endpoint;
 use crate::record::{Codec, HEADER_BYTES};
 
+pub const RATE_MAX: u64 = 1_000_000_000;
+/// The most that one fetch asks for, over all its partitions.
+pub const ANSWER_MAX_BYTES: usize = 64 << 20;
 const DEFAULT_PARTITIONS: usize = 8;
 /// Kafka's `socket.request.max.bytes` is 100 MiB, and consumers expand a batch to at most this.
 const REQUEST_MAX_BYTES: usize = 64 << 20;
@@ -29,6 +32,8 @@ pub enum Acks {
 
 #[derive(Clone, Debug)]
 pub struct Settings {
+    /// The name of the workload that the rest started from.
+    pub workload: Option<&'static str>,
     /// Empty means a broker of our own.
     pub bootstrap: Vec<Endpoint>,
     pub topic: Option<String>,
@@ -42,10 +47,48 @@ pub struct Settings {
     pub in_flight: usize,
     pub acks: Acks,
     pub compression: Codec,
-    /// Records a second, over all producers.
+    pub keys: Option<usize>,
+    /// For each partition in a fetch.
+    pub fetch_bytes: usize,
+    /// Records a second, over all producers, or over all consumers if there is no producer.
     pub rate: Option<u64>,
-    pub duration: Duration,
+    /// Bytes of values to write before the consumers and the measured time begin.
+    pub backlog_bytes: Option<u64>,
+    /// Bytes of values after which the producers stop.
+    pub limit_bytes: Option<u64>,
+    /// Makes the run a sweep, which starts at `rate`.
+    pub sweep_p99: Option<Duration>,
+    /// `None` for a run that ends only at its limit, or at the end of the topic.
+    pub duration: Option<Duration>,
     pub warmup: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            workload: None,
+            bootstrap: Vec::new(),
+            topic: None,
+            partitions: None,
+            replication_factor: None,
+            producers: 4,
+            consumers: 1,
+            record_bytes: 100,
+            batch_records: 10,
+            batches_per_request: 1,
+            in_flight: 5,
+            acks: Acks::All,
+            compression: Codec::None,
+            keys: None,
+            fetch_bytes: 1 << 20,
+            rate: None,
+            backlog_bytes: None,
+            limit_bytes: None,
+            sweep_p99: None,
+            duration: Some(Duration::from_secs(10)),
+            warmup: Duration::from_secs(1),
+        }
+    }
 }
 
 impl Settings {
@@ -58,15 +101,30 @@ impl Settings {
         (self.batch_records * self.batches_per_request) as u64
     }
 
-    /// Whether so few requests are sent that rounding to whole ones distorts the measured rate.
-    pub(super) fn is_too_coarse_for_its_rate(&self) -> bool {
-        let least = 10 * self.request_records() * self.producers as u64;
-        self.rate.is_some_and(|rate| rate as f64 * self.duration.as_secs_f64() < least as f64)
+    /// One producer's part of the backlog or the limit, in records. The parts are whole requests.
+    pub(super) fn quota(&self, producer: usize) -> Option<u64> {
+        let bytes = self.backlog_bytes.or(self.limit_bytes)?;
+        let requests = bytes.div_ceil(self.request_records() * self.record_bytes as u64);
+        Some(
+            requests.saturating_sub(producer as u64).div_ceil(self.producers as u64) * self.request_records(),
+        )
+    }
+
+    /// Below this rate so few requests are sent that rounding to whole ones distorts the measured rate.
+    pub(super) fn least_fair_rate(&self) -> u64 {
+        let records = 10 * self.request_records() * self.producers as u64;
+        self.duration.map_or(0, |duration| (records as f64 / duration.as_secs_f64()).ceil() as u64)
+    }
+
+    /// What a fetch asks for over all its partitions.
+    pub(super) fn answer_max_bytes(&self) -> usize {
+        (16 * self.fetch_bytes).clamp(16 << 20, ANSWER_MAX_BYTES)
     }
 
     /// An upper bound on a batch before compression.
     pub(super) fn batch_bytes(&self) -> usize {
-        HEADER_BYTES + self.batch_records * (self.record_bytes + RECORD_OVERHEAD_BYTES)
+        let key_bytes = self.keys.map_or(0, |_| KEY_BYTES);
+        HEADER_BYTES + self.batch_records * (key_bytes + self.record_bytes + RECORD_OVERHEAD_BYTES)
     }
 
     /// Checks the run against the memory and descriptors that this process may use.
@@ -80,7 +138,7 @@ impl Settings {
             HumanBytes(REQUEST_MAX_BYTES as u64),
         );
         // A producer holds a request twice: as batches, and encoded.
-        let needed = (self.producers * 2 * request_bytes + self.consumers * FETCH_MAX_BYTES) as u64;
+        let needed = (self.producers * 2 * request_bytes + self.consumers * self.answer_max_bytes()) as u64;
         ensure!(
             needed <= memory_bytes / 2,
             "the connections would need {} of buffers, more than half of the {} of memory: use fewer \
@@ -115,27 +173,6 @@ impl Settings {
         );
         Ok(())
     }
-
-    #[cfg(test)]
-    pub(super) fn example() -> Self {
-        Self {
-            bootstrap: Vec::new(),
-            topic: None,
-            partitions: None,
-            replication_factor: None,
-            producers: 4,
-            consumers: 1,
-            record_bytes: 100,
-            batch_records: 10,
-            batches_per_request: 1,
-            in_flight: 5,
-            acks: Acks::All,
-            compression: Codec::None,
-            rate: Some(1000),
-            duration: Duration::from_secs(10),
-            warmup: Duration::from_secs(1),
-        }
-    }
 }
 
 #[cfg(test)]
@@ -143,9 +180,15 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_limit_is_shared_out_in_whole_requests() {
+        let settings = Settings { limit_bytes: Some(5001), ..Settings::default() };
+        assert_eq!([0, 1, 2, 3].map(|producer| settings.quota(producer).unwrap()), [20, 20, 10, 10]);
+    }
+
+    #[test]
     fn a_run_that_cannot_fit_is_refused_with_the_flag_to_change() {
         let refusal = |change: fn(&mut Settings)| {
-            let mut settings = Settings::example();
+            let mut settings = Settings::default();
             change(&mut settings);
             let checked = settings.check_resources(1 << 30, 1024).and_then(|()| settings.check_partitions(8));
             checked.err().map(|error| error.to_string()).unwrap_or_default()

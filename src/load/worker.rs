@@ -7,18 +7,24 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_lite::future::or;
+use futures_util::FutureExt;
 
 use super::consumer::Consumer;
 use super::control::{Control, Totals};
+use super::host::CpuMeter;
 use super::leaders::Leaders;
 use super::plan::Plan;
 use super::producer::Producer;
 use super::recorder::Recorder;
+use super::routes::Share;
+use super::scanner::Scanner;
 use crate::client::Error;
 use crate::platform::uring::Uring;
 use crate::platform::{Platform, Priority, Signal};
 use crate::record::Inflater;
 
+/// A run that has no time limit to end it fails after this long without progress.
+pub const STALL_LIMIT: Duration = Duration::from_secs(30);
 const TICK: Duration = Duration::from_millis(50);
 const START_POLL: Duration = Duration::from_micros(200);
 
@@ -63,8 +69,12 @@ impl Worker {
         let places = (index..plan.settings.producers + plan.settings.consumers).step_by(workers);
         for place in places.take_while(|_| !control.is_abandoned()) {
             if let Some(number) = place.checked_sub(plan.settings.producers) {
-                let consumer = Consumer::new(self.clone(), number);
-                consumers.push((consumer.connect().await?, consumer));
+                let share = Share::new(self.clone(), number);
+                let routes = share.connect().await?;
+                consumers.push(match plan.settings.producers {
+                    0 => Scanner::new(self.clone(), share, number).run(routes).boxed_local(),
+                    _ => Consumer::new(self.clone(), share).run(routes).boxed_local(),
+                });
             } else {
                 let producer = Producer::new(self.clone(), place);
                 producers.push((producer.connect().await?, producer));
@@ -74,7 +84,7 @@ impl Worker {
         while !control.has_started() && !control.is_abandoned() {
             Uring::sleep(START_POLL).await;
         }
-        consumers.into_iter().for_each(|(routes, consumer)| self.spawn(consumer.run(routes)));
+        consumers.into_iter().for_each(|consumer| self.spawn(consumer));
         producers.into_iter().for_each(|(route, producer)| self.spawn(producer.run(route)));
         Ok(())
     }
@@ -92,6 +102,24 @@ impl Worker {
         or(self.leaders.changed_since(version), doubt).await;
     }
 
+    /// Waits until every producer has written its part of the backlog. Returns when the measured time begins.
+    pub async fn after_backlog(&self) -> Duration {
+        let control = &self.control;
+        self.tick.until(|| !control.is_writing_backlog() || control.now() >= control.end()).await;
+        control.window().start.min(control.end())
+    }
+
+    pub async fn sleep_until(&self, time: Duration) {
+        if let Some(wait) = time.checked_sub(self.control.now()) {
+            Uring::sleep(wait).await;
+        }
+    }
+
+    pub fn fail_as_stalled(&self, verb: &str) {
+        let causes: String = self.recorder.borrow().causes.iter().flat_map(|cause| ["\n  ", cause]).collect();
+        self.control.fail(format!("no record was {verb} for {STALL_LIMIT:?}{causes}"));
+    }
+
     fn spawn(self: &Rc<Self>, task: impl Future<Output = ()> + 'static) {
         self.tasks.update(|tasks| tasks + 1);
         let worker = self.clone();
@@ -102,13 +130,16 @@ impl Worker {
     }
 
     async fn keep_time(&self) {
-        let mut published = Totals::default();
+        let (mut published, mut cpu) = (Totals::default(), CpuMeter::of_thread());
         while self.tasks.get() > 0 {
+            cpu.observe(self.control.now(), &self.control.window());
             Uring::sleep(TICK).await;
             self.tick.raise();
             let Recorder { produced, consumed, errors, .. } = &*self.recorder.borrow();
             let totals = Totals { produced: produced.total, consumed: consumed.total, errors: *errors };
             self.control.publish(std::mem::replace(&mut published, totals), totals);
         }
+        cpu.stop(self.control.now(), &self.control.window());
+        self.recorder.borrow_mut().busiest_thread = cpu.share();
     }
 }

@@ -8,6 +8,7 @@ use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::Settings;
+use super::keys::{self, Key};
 use crate::record::{BatchBuilder, Codec, Records};
 
 pub const STAMP_BYTES: usize = size_of::<Stamp>();
@@ -40,19 +41,53 @@ pub struct Workload {
     compression: Codec,
     /// A batch takes one stretch of this, so nothing repeats inside it.
     pool: Vec<u8>,
+    /// By partition, in a run with keys.
+    keys: Option<Vec<Vec<Key>>>,
 }
 
 impl Workload {
-    pub fn new(settings: &Settings) -> Self {
+    pub fn new(settings: &Settings, partitions: usize) -> Self {
         let filler_bytes = settings.record_bytes - STAMP_BYTES;
         let mut pool = vec![0; POOL_STARTS + settings.batch_records * filler_bytes];
         fastrand::fill(&mut pool);
         let Settings { producers, compression, .. } = *settings;
-        Self { run: rand::random(), producers, filler_bytes, compression, pool }
+        let keys = settings.keys.map(|count| keys::place(count, partitions));
+        Self { run: rand::random(), producers, filler_bytes, compression, pool, keys }
+    }
+
+    /// Not to a partition that none of the keys belongs to.
+    pub fn writes_to(&self, partition: i32) -> bool {
+        self.keys.as_ref().is_none_or(|keys| !keys[partition as usize].is_empty())
     }
 
     /// Appends one batch to `out`. `cursor` is the caller's place in the pool.
-    pub fn write_batch(&self, span: &Span, timestamp_ms: i64, cursor: &mut usize, out: &mut BytesMut) {
+    pub fn write_batch(
+        &self,
+        partition: i32,
+        span: &Span,
+        timestamp_ms: i64,
+        cursor: &mut usize,
+        out: &mut BytesMut,
+    ) {
+        let Some(keys) = self.keys.as_ref().map(|keys| &keys[partition as usize]) else {
+            return self.write_records(span, timestamp_ms, || None, cursor, out);
+        };
+        // Each producer goes round all of the partition's keys, from a start of its own.
+        let first =
+            (span.producer * keys.len() / self.producers + span.sequences.start as usize) % keys.len();
+        let mut turns = keys[first..].iter().chain(keys.iter().cycle());
+        self.write_records(span, timestamp_ms, || turns.next().map(Key::as_slice), cursor, out);
+    }
+
+    /// Generic, so that records without keys pay nothing for them.
+    fn write_records<'a>(
+        &self,
+        span: &Span,
+        timestamp_ms: i64,
+        mut next_key: impl FnMut() -> Option<&'a [u8]>,
+        cursor: &mut usize,
+        out: &mut BytesMut,
+    ) {
         let mut stamp = Stamp {
             run: self.run.into(),
             producer: (span.producer as u32).into(),
@@ -65,7 +100,7 @@ impl Workload {
             stamp.sequence.set(sequence);
             batch.record(
                 timestamp_ms,
-                None,
+                next_key(),
                 Some(&[stamp.as_bytes(), &self.pool[at..at + self.filler_bytes]]),
             );
             at += self.filler_bytes;
@@ -126,7 +161,7 @@ mod tests {
 
     fn body(workload: &Workload, sequences: Range<u64>) -> Vec<u8> {
         let mut out = BytesMut::new();
-        workload.write_batch(&span(sequences), 0, &mut (POOL_STARTS - 1), &mut out);
+        workload.write_batch(0, &span(sequences), 0, &mut (POOL_STARTS - 1), &mut out);
         Batch::at(&out).unwrap().body().to_vec()
     }
 
@@ -139,7 +174,7 @@ mod tests {
     #[test]
     fn a_batch_reads_back_as_one_span_from_the_wanted_offset() {
         for record_bytes in [STAMP_BYTES, 100] {
-            let workload = Workload::new(&Settings { record_bytes, ..Settings::example() });
+            let workload = Workload::new(&Settings { record_bytes, ..Settings::default() }, 1);
             assert_eq!(read(&workload, &body(&workload, 20..30), 0), [span(20..30)]);
             assert_eq!(read(&workload, &body(&workload, 20..30), 4), [span(24..30)]);
         }
@@ -147,7 +182,7 @@ mod tests {
 
     #[test]
     fn a_gap_or_a_repeat_inside_a_batch_splits_the_span() {
-        let workload = Workload::new(&Settings::example());
+        let workload = Workload::new(&Settings::default(), 1);
         let parts = [0..2, 3..5, 4..5];
         let joined = parts.clone().map(|part| body(&workload, part)).concat();
         assert_eq!(read(&workload, &joined, 0), parts.map(span));
@@ -155,14 +190,14 @@ mod tests {
 
     #[test]
     fn records_of_another_run_are_ignored() {
-        let [ours, theirs] = [1, 2].map(|run| Workload { run, ..Workload::new(&Settings::example()) });
+        let [ours, theirs] = [1, 2].map(|run| Workload { run, ..Workload::new(&Settings::default(), 1) });
         assert_eq!(read(&ours, &body(&theirs, 0..10), 0), []);
     }
 
     #[test]
     fn a_batch_larger_than_the_pool_has_starts_does_not_compress() {
-        let settings = Settings { record_bytes: 1024, batch_records: 900, ..Settings::example() };
-        let workload = Workload::new(&Settings { compression: Codec::Zstd, ..settings });
+        let settings = Settings { record_bytes: 1024, batch_records: 900, ..Settings::default() };
+        let workload = Workload::new(&Settings { compression: Codec::Zstd, ..settings }, 1);
         assert!(body(&workload, 0..900).len() > 900 * (1024 - STAMP_BYTES));
     }
 }

@@ -1,10 +1,36 @@
 //! The load generator, run as a user runs it.
 
-use std::process::{Child, Stdio};
+use std::path::Path;
+use std::process::{Child, Output, Stdio};
 
 use serde_json::Value;
 
 use crate::harness::{Broker, eventually, scratch, signal, weirlog};
+
+#[path = "load_kinds.rs"]
+mod kinds;
+#[path = "load_reports.rs"]
+mod reports;
+
+/// `line` is split at spaces.
+fn load_in(dir: &Path, line: &str) -> Output {
+    weirlog().current_dir(dir).arg("load").args(line.split(' ')).output().unwrap()
+}
+
+/// Runs on topic `t`, and returns the exit status, the JSON and the text.
+fn measure(broker: &Broker, flags: &str) -> (Option<i32>, Value, String) {
+    let output =
+        load_in(Path::new("."), &format!("--bootstrap {} --topic t --json - {flags}", broker.address));
+    let json = serde_json::from_slice(&output.stdout).unwrap_or_default();
+    (output.status.code(), json, String::from_utf8(output.stderr).unwrap())
+}
+
+#[track_caller]
+fn succeed(broker: &Broker, flags: &str) -> (Value, String) {
+    let (status, json, text) = measure(broker, flags);
+    assert_eq!(status, Some(0), "{flags}: {text}");
+    (json, text)
+}
 
 fn start_load(broker: &Broker, flags: &str) -> Child {
     let mut command = weirlog();
