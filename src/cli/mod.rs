@@ -45,7 +45,7 @@ enum Command {
     Cluster(cluster::Args),
     Inspect(inspect::Args),
     /// Measure a broker under load, and verify what it gives back
-    Load(load::Args),
+    Load(Box<load::Args>),
     Completions(completions::Args),
 }
 
@@ -64,7 +64,7 @@ pub fn main() -> ExitCode {
         Command::Group(args) => group::run(args),
         Command::Cluster(args) => cluster::run(args),
         Command::Inspect(args) => inspect::run(args),
-        Command::Load(args) => load::run(args),
+        Command::Load(args) => load::run(*args),
         Command::Completions(args) => completions::run(args, Cli::command()),
     };
     outcome.unwrap_or_else(|error| {

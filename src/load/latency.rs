@@ -61,13 +61,23 @@ impl From<Latencies> for Percentiles {
     fn from(source: Latencies) -> Self {
         let [p50, p90, p99, p999, p9999, max] =
             [0.5, 0.9, 0.99, 0.999, 0.9999, 1.0].map(|quantile| source.quantile_us(quantile));
-        let one_in = (0..=POINTS_PER_NINE * NINES_MAX)
-            .map(|point| 10_f64.powf(f64::from(point) / f64::from(POINTS_PER_NINE)))
-            .take_while(|&one_in| one_in <= source.0.len() as f64);
-        let percentiles = one_in.map(|one_in| (1e8 - 1e8 / one_in).round() / 1e6);
-        let curve = percentiles.map(|at| (at, source.0.value_at_percentile(at))).collect();
-        Self { p50, p90, p99, p999, p9999, max, curve, source }
+        Self { p50, p90, p99, p999, p9999, max, curve: curve(&source.0), source }
     }
+}
+
+/// A point's place is the number of samples of which one is slower. The slowest stands for one in all of them.
+fn curve(histogram: &Histogram<u64>) -> Vec<(f64, u64)> {
+    let (samples, mut curve) = (histogram.len() as f64, Vec::new());
+    let percentile = |one_in: f64| (1e8 - 1e8 / one_in).round() / 1e6;
+    for point in 0..=POINTS_PER_NINE * NINES_MAX {
+        let one_in = 10_f64.powf(f64::from(point) / f64::from(POINTS_PER_NINE));
+        if one_in >= samples {
+            curve.extend((!histogram.is_empty()).then(|| (percentile(samples), histogram.max())));
+            break;
+        }
+        curve.push((percentile(one_in), histogram.value_at_percentile(percentile(one_in))));
+    }
+    curve
 }
 
 impl Percentiles {
@@ -82,11 +92,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_curve_goes_no_further_into_the_tail_than_its_samples() {
+    fn a_curve_ends_at_its_slowest_sample() {
         let mut latencies = Latencies::default();
-        (1..=1000).for_each(|micros| latencies.record(micros, 1));
+        latencies.record(10, 499);
+        latencies.record(2000, 1);
         let curve = Percentiles::from(latencies).curve;
-        assert_eq!((curve[0], curve[10], curve.len()), ((0.0, 1), (90.0, 900), 31));
+        assert_eq!((curve[0], curve[10], &curve[27..]), ((0.0, 10), (90.0, 10), &[(99.8, 2000)][..]));
         assert_eq!(Percentiles::from(Latencies::default()).curve, []);
     }
 }

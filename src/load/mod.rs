@@ -5,6 +5,7 @@
 //! All feed their worker's `recorder`, and the merged recorders become the `report`. Threads share nothing
 //! but the `plan` and the `control`. A `sweep` is one run after another.
 
+mod answer;
 mod conditions;
 mod consumer;
 mod control;

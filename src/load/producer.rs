@@ -3,7 +3,6 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
-use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -13,10 +12,10 @@ use futures_util::FutureExt;
 use indicatif::HumanBytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
-use kafka_protocol::messages::{ApiKey, ProduceRequest, ProduceResponse};
-use smallvec::SmallVec;
+use kafka_protocol::messages::{ApiKey, ProduceRequest};
 
 use super::Acks;
+use super::answer::{Batches, drop_refused};
 use super::control::NEVER;
 use super::ranges::Ranges;
 use super::schedule::Schedule;
@@ -79,9 +78,6 @@ struct Flight {
     sent: Duration,
     batches: Batches,
 }
-
-/// Each batch's partition and sequences, ordered by partition.
-type Batches = SmallVec<[(i32, Range<u64>); 1]>;
 
 impl Producer {
     pub fn new(worker: Rc<Worker>, number: usize) -> Self {
@@ -363,57 +359,5 @@ impl Producer {
         }
         recorder.fail(1, error);
         self.closing.set(true);
-    }
-}
-
-/// Keeps the batches that the response acknowledges, and says why if any other was sent.
-fn drop_refused(batches: &mut Batches, response: &ProduceResponse) -> Option<Refusal> {
-    let mut accepted = SmallVec::<[bool; 128]>::from_elem(false, batches.len());
-    let mut refusal = None;
-    for answer in response.responses.iter().flat_map(|topic| &topic.partition_responses) {
-        let Ok(place) = batches.binary_search_by_key(&answer.index, |(partition, _)| *partition) else {
-            continue;
-        };
-        match Refusal::check(answer.error_code, answer.error_message.as_ref()) {
-            Ok(()) => accepted[place] = true,
-            Err(cause) => refusal = Some(cause),
-        }
-    }
-    if !accepted.contains(&false) {
-        return None;
-    }
-    let mut accepted = accepted.into_iter();
-    batches.retain(|_| accepted.next() == Some(true));
-    let omitted = "the response leaves out a partition".into();
-    refusal.or_else(|| Refusal::check(ResponseError::UnknownServerError.code(), Some(&omitted)).err())
-}
-
-#[cfg(test)]
-mod tests {
-    use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
-
-    use super::*;
-
-    fn acknowledged(answers: &[(i32, i16)]) -> (Vec<i32>, Option<ResponseError>) {
-        let answers = answers.iter().map(|&(index, code)| {
-            PartitionProduceResponse::default().with_index(index).with_error_code(code)
-        });
-        let topic = TopicProduceResponse::default().with_partition_responses(answers.collect());
-        let mut batches = [1, 2, 5].map(|partition| (partition, 0..10)).into_iter().collect();
-        let refusal = drop_refused(&mut batches, &ProduceResponse::default().with_responses(vec![topic]));
-        (batches.iter().map(|batch| batch.0).collect(), refusal.map(|refusal| refusal.code))
-    }
-
-    #[test]
-    fn only_batches_answered_without_error_are_acknowledged() {
-        assert_eq!(acknowledged(&[(5, 0), (1, 0), (2, 0)]), (vec![1, 2, 5], None));
-        assert_eq!(
-            acknowledged(&[(5, 0), (1, 6), (2, 0)]),
-            (vec![2, 5], Some(ResponseError::NotLeaderOrFollower))
-        );
-        assert_eq!(
-            acknowledged(&[(1, 0), (1, 0), (7, 0)]),
-            (vec![1], Some(ResponseError::UnknownServerError))
-        );
     }
 }

@@ -302,6 +302,18 @@ mod tests {
     }
 
     #[test]
+    fn consumers_have_caught_up_when_the_last_of_them_has() {
+        let (settings, s) = (Settings { consumers: 2, ..Settings::default() }, Duration::from_secs);
+        let mut recorder = Recorder { caught_up: vec![(s(14), 3000)], ..Recorder::default() };
+        recorder.consumed.done_in_window = 5000;
+        let never = CatchUp::new(&settings, &recorder, &(s(10)..s(20)));
+        assert_eq!((never.caught_up, never.seconds, never.records_per_second), (false, None, 500.0));
+        recorder.caught_up.push((s(11), 1000));
+        let done = CatchUp::new(&settings, &recorder, &(s(10)..s(20)));
+        assert_eq!((done.caught_up, done.seconds, done.bytes_per_second), (true, Some(4.0), 100_000));
+    }
+
+    #[test]
     fn a_step_misses_by_its_p99_by_saturation_or_by_errors() {
         let met = |target_us, change: fn(&mut Recorder)| {
             let mut report = report(Some(1000), |due| due + 1, change);

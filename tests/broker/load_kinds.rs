@@ -1,6 +1,9 @@
 //! The kinds of run: a fixed amount, consume-only, catching up, keys and sweeps.
 
 use std::collections::BTreeSet;
+use std::io::{self, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::thread;
 
 use kafka_protocol::records::Compression;
 use serde_json::json;
@@ -48,6 +51,40 @@ fn a_topic_that_others_wrote_is_read_and_its_values_are_weighed() {
         ["bytes_per_second", "records_per_second"].map(|rate| read["consume"][rate].as_f64().unwrap());
     assert_eq!(read["consume"]["records"], 3);
     assert!((bytes / records * 3.0 / 100_000.0 - 1.0).abs() < 0.1, "{read}");
+}
+
+/// Relays connections to the broker, and spoils any long run of `x` in its answers.
+fn spoil_answers(listener: TcpListener, broker: String) {
+    for client in listener.incoming().map(Result::unwrap) {
+        let server = TcpStream::connect(&broker).unwrap();
+        let ends = || (client.try_clone().unwrap(), server.try_clone().unwrap());
+        let ((mut requests, mut to_broker), (mut to_client, mut answers)) = (ends(), ends());
+        thread::spawn(move || io::copy(&mut requests, &mut to_broker));
+        thread::spawn(move || {
+            let mut buffer = [0; 4096];
+            while let Ok(count @ 1..) = answers.read(&mut buffer) {
+                let run = buffer[..count].windows(16).position(|bytes| bytes == [b'x'; 16]);
+                run.inspect(|&start| buffer[start + 8] = b'y');
+                to_client.write_all(&buffer[..count]).ok();
+            }
+        });
+    }
+}
+
+#[test]
+fn a_batch_that_arrives_damaged_fails_the_reading_and_the_rest_is_read() {
+    let relay = TcpListener::bind("127.0.0.1:0").unwrap();
+    let broker =
+        Broker::with(&[&format!("advertised.listeners=PLAINTEXT://{}", relay.local_addr().unwrap())]);
+    let (mut client, address) = (broker.client(), broker.address.clone());
+    thread::spawn(move || spoil_answers(relay, address));
+    client.create("t", 1, &[]);
+    for value in [b'a', b'x', b'c'] {
+        client.produce("t", 0, batch(&[&[value; 100]]));
+    }
+    let (status, read, text) = measure(&broker, "--producers 0");
+    assert!(status == Some(1) && text.contains("offset 1 of partition 0 is damaged"), "{text}");
+    assert_eq!([&read["damaged_batches"], &read["consume"]["records"]], [1, 2]);
 }
 
 #[test]

@@ -39,6 +39,7 @@ pub fn figures(runs: &[Run]) -> Grid {
             add(&format!("{} {name}", kind.name), |micros| time(micros as u64), &micros);
         }
     }
+    add("Errors", whole, &|run| Some(run.errors as f64));
     grid("Figure", runs, rows.into_iter())
 }
 

@@ -17,6 +17,7 @@ const VOLUME_MAX_BYTES: u64 = 100 << 40;
 const SWEEP_STEP: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
+#[command(allow_negative_numbers = true)]
 pub struct Flags {
     /// Start from a named shape, which other flags override
     #[arg(long, value_name = "NAME")]

@@ -8,8 +8,14 @@ pub fn escape(text: &str) -> String {
     lines.join("\n").replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }
 
-fn each<'a>(tag: &str, texts: impl IntoIterator<Item = &'a String>) -> String {
-    texts.into_iter().map(|text| element(tag, if text.is_empty() { "–" } else { text })).collect()
+fn cells(tag: &str, texts: &[String]) -> String {
+    let cell = |text: &String| match text.chars().next() {
+        None => element(tag, "–"),
+        // In a narrow column a figure keeps its unit, and its ratio may go below.
+        Some('0'..='9') => element(tag, &text.replace(' ', "\u{a0}").replace("\u{a0}(", " (")),
+        Some(_) => element(tag, text),
+    };
+    texts.iter().map(cell).collect()
 }
 
 pub fn element(tag: &str, text: &str) -> String {
@@ -60,8 +66,8 @@ pub fn tiles(tiles: impl Iterator<Item = [String; 3]>) -> String {
 }
 
 pub fn table(Grid { headings, rows }: &Grid) -> String {
-    let rows: String = rows.iter().map(|row| format!("<tr>{}</tr>\n", each("td", row))).collect();
-    format!("<div class=\"scroll\"><table><tr>{}</tr>\n{rows}</table></div>\n", each("th", headings))
+    let rows: String = rows.iter().map(|row| format!("<tr>{}</tr>\n", cells("td", row))).collect();
+    format!("<div class=\"scroll\"><table><tr>{}</tr>\n{rows}</table></div>\n", cells("th", headings))
 }
 
 pub fn definitions(lines: &[(&str, String)]) -> String {

@@ -37,7 +37,7 @@ The exit status is 1 if a record was lost, duplicated or reordered, if none was 
 or if no rate of a sweep kept its p99.";
 
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES, allow_negative_numbers = true)]
+#[command(after_help = EXAMPLES)]
 #[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
 pub struct Args {
     #[command(subcommand)]

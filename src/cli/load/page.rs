@@ -15,7 +15,8 @@ const HOST: &str =
 
 pub fn of_run(report: &Report) -> String {
     let settings = &report.settings;
-    let title = format!("weirlog load: {}", settings.workload.as_ref().unwrap_or(&settings.topic));
+    let workload = settings.workload.as_ref().map(|name| format!("{name} ")).unwrap_or_default();
+    let title = format!("weirlog load: {workload}on {}", settings.bootstrap.join(", "));
     let curves = LATENCIES.iter().map(|kind| (kind.name, (kind.percentiles)(report)));
     let rates = TRAFFIC.iter().map(|kind| (kind.name, rates(report, kind)));
     let note = match settings.producers {
@@ -63,9 +64,9 @@ pub fn of_comparison(runs: &[Run]) -> String {
     let body = [
         findings(&comparison::findings(runs)),
         section("Settings that differ", "", comparison::differences(runs).as_ref().map(table)),
-        section("Figures", &ratios, [table(&comparison::figures(runs))]),
         section("Sweeps", "", plots::sweep(sweeps)),
         section("Latency by percentile", "", curves),
+        section("Figures", &ratios, [table(&comparison::figures(runs))]),
         section("Over time", OVER_TIME, throughput.chain(tails)),
         section("The runs", HOST, described),
     ];
@@ -74,8 +75,9 @@ pub fn of_comparison(runs: &[Run]) -> String {
 
 fn headlines(report: &Report) -> impl Iterator<Item = [String; 3]> {
     let traffic = TRAFFIC.iter().filter_map(|kind| {
-        let (traffic, label) = ((kind.traffic)(report)?, format!("{}, records/s", kind.name));
-        Some([label, whole(traffic.records_per_second), megabytes(traffic.bytes_per_second)])
+        let traffic = (kind.traffic)(report)?;
+        let detail = format!("records/s, {}", megabytes(traffic.bytes_per_second).replace(' ', "\u{a0}"));
+        Some([kind.name.to_owned(), whole(traffic.records_per_second), detail])
     });
     traffic.chain(LATENCIES.iter().filter_map(|kind| {
         let latency = (kind.percentiles)(report);

@@ -136,9 +136,10 @@ pub fn sweep_steps(sweep: &Sweep) -> Grid {
 pub fn findings(report: &Report) -> Vec<Finding> {
     let mut findings: Vec<_> = sweep_result(report).into_iter().chain(catch_up(report)).collect();
     findings.extend(warnings(report).into_iter().flatten().map(|text| (Tone::Warning, text)));
-    let tone = if report.errors > 0 { Tone::Warning } else { Tone::Plain };
-    let causes: String = report.causes.iter().flat_map(|cause| ["\n  ", cause]).collect();
-    findings.push((tone, format!("Errors: {}{causes}", whole(report.errors as f64))));
+    if report.errors > 0 || !report.causes.is_empty() {
+        let causes: String = report.causes.iter().flat_map(|cause| ["\n  ", cause]).collect();
+        findings.push((Tone::Warning, format!("Errors: {}{causes}", whole(report.errors as f64))));
+    }
     findings.push(if report.settings.producers == 0 { scan_verdict(report) } else { verdict(report) });
     findings
 }

@@ -24,10 +24,11 @@ impl Display for Text<'_> {
         if let Some(sweep) = &report.sweep {
             write!(out, "\n{}", table(&summary::sweep_steps(sweep)))?;
         }
+        writeln!(out)?;
         if let Some(cost) = summary::generator_cost(report) {
-            write!(out, "\nThe generator used {cost}.")?;
+            writeln!(out, "The generator used {cost}.")?;
         }
-        write!(out, "\n{}", findings(&summary::findings(report)))
+        write!(out, "{}", findings(&summary::findings(report)))
     }
 }
 
