@@ -53,8 +53,8 @@ def run(
     return done.stdout
 
 
-def pinned(cpu: int | None, command: Sequence[object]) -> list[str]:
-    prefix = [] if cpu is None else ["taskset", "--cpu-list", cpu]
+def pinned(cpus: int | str | None, command: Sequence[object]) -> list[str]:
+    prefix = [] if cpus is None else ["taskset", "--cpu-list", cpus]
     return [str(word) for word in (*prefix, *command)]
 
 
@@ -117,7 +117,7 @@ class Broker(ABC):
         self,
         directory: Path,
         settings: Mapping[str, object] | None = None,
-        cpu: int | None = None,
+        cpus: int | str | None = None,
         *,
         place: Place = LOOPBACK,
     ) -> None:
@@ -127,7 +127,7 @@ class Broker(ABC):
         self.data_dir = directory / "data"
         self.first_answer_s = 0.0
         self._launched_s = 0.0
-        self._cpu = cpu
+        self._cpus = cpus
         self._place = place
         self._log = directory / "broker.log"
         self._properties = directory / "server.properties"
@@ -183,7 +183,7 @@ class Broker(ABC):
         """Starts it without waiting, since one of a cluster may not answer until others run."""
         assert self._process is None
         self._prepare()
-        command = pinned(self._cpu, [*self._place.prefix, *self._command()])
+        command = pinned(self._cpus, [*self._place.prefix, *self._command()])
         with self._log.open("ab") as log:
             self._launched_s = time.monotonic()
             self._process = subprocess.Popen(
@@ -262,13 +262,13 @@ class Weirlog(Broker):
         self,
         directory: Path,
         settings: Mapping[str, object] | None = None,
-        cpu: int | None = None,
+        cpus: int | str | None = None,
         *,
         binary: Path,
         shards: int,
         place: Place = LOOPBACK,
     ) -> None:
-        super().__init__(directory, settings, cpu, place=place)
+        super().__init__(directory, settings, cpus, place=place)
         self._binary = binary
         self._shards = shards
 

@@ -1,24 +1,23 @@
-"""Measures with fio how fast the disk makes new data durable."""
+"""Measures the disk itself, with fio."""
 
 import json
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from bench.machine import DISK_RESERVE_BYTES, GIB, MIB, check_disk_reserve
 from brokers import pinned, run
 
-METHOD = "1 MiB direct writes to new blocks, synced every 8 MiB"
+FILE = "fio.data"
+WRITE_METHOD = "1 MiB direct writes to new blocks, synced every 8 MiB"
 # Which is fastest depends on the disk and the file system, so all run and the best is the limit.
 # io_uring is not enough alone: with a queue, fio 3.33 syncs several times as often as it is asked.
-VARIANTS: dict[str, dict[str, object]] = {
-    "preallocated, io_uring at depth 8": {
-        "fallocate": "native",
-        "ioengine": "io_uring",
-        "iodepth": 8,
-    },
-    "preallocated, libaio at depth 8": {"fallocate": "native", "ioengine": "libaio", "iodepth": 8},
-    "preallocated, pwrite": {"fallocate": "native", "ioengine": "psync"},
-    "not preallocated, libaio at depth 8": {
+WRITE_VARIANTS: dict[str, dict[str, object]] = {
+    "io_uring at depth 8": {"fallocate": "native", "ioengine": "io_uring", "iodepth": 8},
+    "libaio at depth 8": {"fallocate": "native", "ioengine": "libaio", "iodepth": 8},
+    "pwrite": {"fallocate": "native", "ioengine": "psync"},
+    "libaio at depth 8, not preallocated": {
         "fallocate": "none",
         "ioengine": "libaio",
         "iodepth": 8,
@@ -26,28 +25,38 @@ VARIANTS: dict[str, dict[str, object]] = {
 }
 
 
-def fio_bytes_per_second(directory: Path, variant: str, cpu: int, duration_s: int) -> float:
+def write_bytes_per_second(directory: Path, variant: str, cpu: int, duration_s: int) -> float:
     check_disk_reserve(directory)
-    file = directory / "fio.data"
     # fio stops at the end of the file, because going round again would overwrite.
     size_bytes = min(16 * GIB, shutil.disk_usage(directory).free - DISK_RESERVE_BYTES)
-    options = {
-        "name": "limit",
-        "filename": file.name,
-        "rw": "write",
-        "bs": MIB,
-        "direct": 1,
-        "fdatasync": 8,
-        "end_fsync": 1,
-        "size": size_bytes // MIB * MIB,
-        "runtime": duration_s,
-        "output-format": "json",
-        **VARIANTS[variant],
-    }
+    options = {"rw": "write", "bs": MIB, "size": size_bytes // MIB * MIB, "runtime": duration_s}
+    options |= {"fdatasync": 8, "end_fsync": 1, **WRITE_VARIANTS[variant]}
+    return float(_fio(directory, cpu, options)["write"]["bw_bytes"])
+
+
+def read_bytes_per_second(directory: Path, size_bytes: int, cpu: int) -> float:
+    """Direct reads of 1 MiB, eight at a time, of a file that has just been written."""
+    options = {"rw": "read", "bs": MIB, "size": size_bytes, "ioengine": "libaio", "iodepth": 8}
+    return float(_fio(directory, cpu, options)["read"]["bw_bytes"])
+
+
+def synced_write_ms(
+    directory: Path, write_bytes: int, per_second: int, cpu: int, duration_s: int
+) -> dict[str, float]:
+    """The percentiles of paced O_DSYNC writes over existing blocks, named as the generator does."""
+    options = {"rw": "write", "bs": write_bytes, "size": 64 * MIB, "overwrite": 1, "sync": "dsync"}
+    options |= {"rate_iops": per_second, "time_based": 1, "runtime": duration_s}
+    taken_ns = _fio(directory, cpu, options)["write"]["clat_ns"]["percentile"]
+    names = {"p50": 50, "p99": 99, "p999": 99.9}
+    return {name: taken_ns[f"{percent:f}"] / 1e6 for name, percent in names.items()}
+
+
+def _fio(directory: Path, cpu: int, options: Mapping[str, object]) -> dict[str, Any]:
+    options = {"name": "limit", "filename": FILE, "direct": 1, "output-format": "json", **options}
     command = pinned(cpu, ["fio", *(f"--{name}={value}" for name, value in options.items())])
     try:
-        output = run(command, timeout_s=duration_s + 120, cwd=directory)
+        output = run(command, timeout_s=600, cwd=directory)
     finally:
-        file.unlink(missing_ok=True)
+        (directory / FILE).unlink(missing_ok=True)
     # Notes may come before the JSON.
-    return float(json.loads(output[output.index("{") :])["jobs"][0]["write"]["bw_bytes"])
+    return dict(json.loads(output[output.index("{") :])["jobs"][0])

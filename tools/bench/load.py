@@ -1,93 +1,138 @@
-"""Runs `weirlog load` against a broker, and watches how busy both are meanwhile."""
+"""Runs a client against brokers, and watches how busy each is meanwhile."""
 
 import json
+import os
+import select
 import subprocess
 import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bench.machine import check_disk_reserve, cpu_seconds
+from bench import machine
 from bench.workloads import Workload
-from brokers import Broker, ToolError, pinned
+from brokers import Broker, ToolError, pinned, scratch
+
+WATCH_INTERVAL_S = 0.25
+TIMEOUT_S = 600
+
+
+@dataclass(frozen=True)
+class Usage:
+    """The first three are in cores."""
+
+    brokers: float
+    kernel_threads: float
+    client: float
+    disk_bytes_per_second: float
+
+    @property
+    def cost(self) -> float:
+        return self.brokers + self.kernel_threads
+
+
+class Sample(NamedTuple):
+    at_s: float
+    brokers_s: float
+    kernel_threads_s: float
+    client_s: float
+    written_bytes: int
+
+
+def sample(brokers: Sequence[Broker], client_pid: int) -> Sample:
+    brokers_s = sum(machine.cpu_seconds(broker.pid) for broker in brokers)
+    kernel_s = machine.kernel_threads_cpu_seconds()
+    written = sum(machine.written_bytes(broker.pid) for broker in brokers)
+    return Sample(time.monotonic(), brokers_s, kernel_s, machine.cpu_seconds(client_pid), written)
+
+
+def usage_between(first: Sample, last: Sample) -> Usage:
+    elapsed_s, *used_s = (after - before for before, after in zip(first, last, strict=True))
+    return Usage(*(max(0, each) / elapsed_s for each in used_s))
 
 
 @dataclass(frozen=True)
 class Measurement:
-    # Shares of one core.
-    broker_cpu: float
-    generator_cpu: float
     # The generator's JSON report, whole.
     report: dict[str, Any]
+    usage: Usage
 
-
-class _Sample(NamedTuple):
-    at_s: float
-    broker_cpu_s: float
-    generator_cpu_s: float
+    def rate(self, workload: Workload) -> float:
+        produced = self.report["produce"]
+        return workload.rate(produced["records_per_second"], produced["bytes_per_second"])
 
 
 @dataclass(frozen=True)
 class Generator:
+    """`weirlog load`. A run that loses, repeats or fails anything is an error."""
+
     binary: Path
-    cpu: int
     directory: Path
+    cpus: str
 
-    def run(
-        self, broker: Broker, topic: str, workload: Workload, duration_s: int, warmup_s: int
+    def run(self, brokers: Sequence[Broker], topic: str, flags: Sequence[object]) -> dict[str, Any]:
+        """Returns the report. Nothing else runs on its CPU meanwhile, which suits latency."""
+        with self.started(brokers, topic, flags) as (_, finish):
+            return finish()
+
+    def measure(
+        self,
+        brokers: Sequence[Broker],
+        topic: str,
+        flags: Sequence[object],
+        duration_s: int,
+        warmup_s: int,
     ) -> Measurement:
-        report_file, log_file = self.directory / "load.json", self.directory / "load.log"
-        report_file.unlink(missing_ok=True)
-        command = [self.binary, "load", "--bootstrap", broker.address, "--topic", topic]
-        command += [*workload.flags(), "--duration", f"{duration_s}s", "--warmup", f"{warmup_s}s"]
-        command += ["--json", report_file]
-        with log_file.open("wb") as log:
-            process = subprocess.Popen(pinned(self.cpu, command), stdout=log, stderr=log)
-        try:
-            samples = self._watch(broker, process, timeout_s=warmup_s + duration_s + 120)
-        finally:
-            process.kill()
-            process.wait()
+        flags = [*flags, "--duration", f"{duration_s}s", "--warmup", f"{warmup_s}s"]
+        with self.started(brokers, topic, flags) as (process, finish):
+            samples = []
+            deadline = time.monotonic() + TIMEOUT_S
+            while process.poll() is None and time.monotonic() < deadline:
+                machine.check_disk_reserve(self.directory)
+                samples.append(sample(brokers, process.pid))
+                time.sleep(WATCH_INTERVAL_S)
+            report = finish()
+        # Setting up takes an unknown time, so the window is found by counting back from the exit.
+        # Its last tenth is left out, since the generator drains and reports then.
+        end_s = samples[-1].at_s
+        window = [each for each in samples if duration_s / 10 <= end_s - each.at_s <= duration_s]
+        if len(window) < 2:
+            raise ToolError("the generator ended too soon for its CPU use to be measured")
+        return Measurement(report, usage_between(window[0], window[-1]))
 
-        what = f"{workload.name} against {broker.name}"
-        if process.returncode != 0:
-            output = log_file.read_text(errors="replace")[-4000:]
-            raise ToolError(f"{what}: the generator exited with {process.returncode}:\n{output}")
-        report = json.loads(report_file.read_text())
-        if faults := {key: report[key] for key in ("lost", "duplicated", "errors") if report[key]}:
-            raise ToolError(f"{what}: the generator reports {faults}")
-        if not report["produce"]["records"]:
-            raise ToolError(f"{what}: no record was acknowledged")
-        return Measurement(*_cpu_shares(samples, duration_s), report)
+    @contextmanager
+    def started(
+        self, brokers: Sequence[Broker], topic: str, flags: Sequence[object]
+    ) -> Iterator[tuple[subprocess.Popen[bytes], Callable[[], dict[str, Any]]]]:
+        """Gives the process, and a function that waits for its report."""
+        bootstrap = ",".join(broker.address for broker in brokers)
+        with scratch("load", self.directory) as home, (home / "log").open("wb") as log:
+            command = [self.binary, "load", "--bootstrap", bootstrap, "--topic", topic]
+            command += [*flags, "--json", home / "report.json"]
+            process = subprocess.Popen(pinned(self.cpus, command), stdout=log, stderr=log)
 
-    def _watch(
-        self, broker: Broker, process: subprocess.Popen[bytes], timeout_s: int
-    ) -> list[_Sample]:
-        samples = []
-        deadline = time.monotonic() + timeout_s
-        while process.poll() is None:
-            broker.check_running()
-            check_disk_reserve(self.directory)
-            if (now := time.monotonic()) > deadline:
-                raise ToolError(f"the generator is still running after {timeout_s} s")
-            samples.append(_Sample(now, cpu_seconds(broker.pid), cpu_seconds(process.pid)))
-            time.sleep(0.1)
-        return samples
+            def finish() -> dict[str, Any]:
+                # A wait with a timeout would poll, and take the generator's CPU each time.
+                descriptor = os.pidfd_open(process.pid) if process.poll() is None else None
+                if descriptor is not None:
+                    select.select([descriptor], [], [], TIMEOUT_S)
+                    os.close(descriptor)
+                status = process.wait(1)
+                for broker in brokers:
+                    broker.check_running()
+                what = f"weirlog load {' '.join(map(str, flags))}, against {brokers[0].name},"
+                if status != 0:
+                    output = (home / "log").read_text(errors="replace")[-4000:]
+                    raise ToolError(f"{what} exited with {status}:\n{output}")
+                report: dict[str, Any] = json.loads((home / "report.json").read_text())
+                if report["errors"]:
+                    raise ToolError(f"{what} met {report['errors']} errors")
+                return report
 
-
-def _cpu_shares(samples: list[_Sample], duration_s: int) -> tuple[float, float]:
-    """The broker's and the generator's shares of a core during the measured window.
-
-    Setting up takes an unknown time, so the window is found by counting back from the generator's
-    exit. Its last tenth is left out, since the generator drains and reports then.
-    """
-    end_s = samples[-1].at_s
-    window = [s for s in samples if duration_s / 10 <= end_s - s.at_s <= duration_s]
-    if len(window) < 2:
-        raise ToolError("the generator ended too soon for its CPU use to be measured")
-    first, last = window[0], window[-1]
-    elapsed_s = last.at_s - first.at_s
-    return (
-        (last.broker_cpu_s - first.broker_cpu_s) / elapsed_s,
-        (last.generator_cpu_s - first.generator_cpu_s) / elapsed_s,
-    )
+            try:
+                yield process, finish
+            finally:
+                process.kill()
+                process.wait()

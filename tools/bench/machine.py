@@ -6,7 +6,7 @@ import re
 import shutil
 import signal
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from brokers import ToolError, run, wait_until
@@ -31,10 +31,35 @@ def resident_bytes(pid: int) -> int:
     return _bytes_of(f"/proc/{pid}/status", "VmRSS")
 
 
+def _stat(pid: int) -> list[str]:
+    """The fields after the name."""
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+
+
 def cpu_seconds(pid: int) -> float:
     """User and system time of all of a process's threads, io_uring's workers among them."""
-    after_name = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(after_name[11]) + int(after_name[12])) / os.sysconf("SC_CLK_TCK")
+    return sum(map(int, _stat(pid)[11:13])) / os.sysconf("SC_CLK_TCK")
+
+
+def kernel_threads_cpu_seconds() -> float:
+    """Write-back, reclaim, I/O completion and the rest. A container sees none of them."""
+    total_s = 0.0
+    with suppress(OSError):
+        if Path("/proc/2/comm").read_text() == "kthreadd\n":
+            for pid in Path("/proc/2/task/2/children").read_text().split():
+                with suppress(OSError):
+                    total_s += cpu_seconds(int(pid))
+    return total_s
+
+
+def written_bytes(pid: int) -> int:
+    """What a process has sent to the disk, or left in the page cache to be sent."""
+    return int(Path(f"/proc/{pid}/io").read_text().split("write_bytes:")[1].split()[0])
+
+
+def yield_to_all() -> None:
+    """Makes this thread, and what it starts, run only while its CPU has nothing else to do."""
+    os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
 
 
 def pin(pid: int, cpus: Iterable[int]) -> None:
@@ -50,12 +75,28 @@ def pin(pid: int, cpus: Iterable[int]) -> None:
 
 @contextmanager
 def frozen(pid: int) -> Iterator[None]:
-    """Keeps an idle process off the CPU and the disk."""
     os.kill(pid, signal.SIGSTOP)
     try:
         yield
     finally:
         os.kill(pid, signal.SIGCONT)
+
+
+@contextmanager
+def thawed(pids: Iterable[int]) -> Iterator[None]:
+    """Lets processes run during the block, and keeps them off the CPU and the disk after it."""
+    with ExitStack() as afterwards:
+        for pid in pids:
+            os.kill(pid, signal.SIGCONT)
+            afterwards.callback(os.kill, pid, signal.SIGSTOP)
+        yield
+
+
+def drop_from_cache(paths: Iterable[Path]) -> None:
+    """They must have been synced."""
+    for path in filter(Path.is_file, paths):
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def check_disk_reserve(directory: Path) -> None:

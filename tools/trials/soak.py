@@ -118,7 +118,7 @@ def _generator(
 ) -> Iterator[subprocess.Popen[bytes]]:
     stem = site.directory / workload.name
     command = [site.binary, "load", "--bootstrap", cluster.bootstrap, "--topic", workload.name]
-    command += [*workload.flags(CONSUMERS), "--replication-factor", "3"]
+    command += [*workload.flags(), "--consumers", str(CONSUMERS), "--replication-factor", "3"]
     command += ["--duration", f"{duration_s}s", "--json", stem.with_suffix(".json")]
     with stem.with_suffix(".log").open("wb") as log:
         process = subprocess.Popen([str(word) for word in command], stdout=log, stderr=log)

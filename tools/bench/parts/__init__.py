@@ -1,0 +1,1 @@
+"""The parts of the comparison. Each measures something and adds it to the findings."""

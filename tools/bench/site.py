@@ -1,0 +1,185 @@
+"""The brokers that are compared, and what is done between measurements to keep them fair."""
+
+import itertools
+import math
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
+
+from bench import machine
+from bench.load import Generator, Measurement
+from bench.workloads import BULK, HEAVY, UNPACED, Workload
+from brokers import KAFKA, Broker, Kafka, Weirlog, run, scratch, wait_until
+
+WARMUP_S = 2
+
+WEIRLOG = "weirlog"
+DEFAULT_KAFKA = "Kafka"
+DURABLE_KAFKA = "Durable Kafka"
+# The same broker measured twice shows how far two figures differ by chance.
+KAFKA_AGAIN = "Kafka again"
+
+# Neither setting touches the produce path.
+KAFKA_SETTINGS = {
+    # A deleted topic's files would stay for a minute.
+    "log.segment.delete.delay.ms": 100,
+    # Kafka is frozen while others are measured, and must not fence itself when it wakes.
+    "broker.session.timeout.ms": 3_600_000,
+}
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Plan:
+    rounds: int
+    duration_s: int
+    jvm_warmup_s: int
+    broker_cpu: int
+    generator_cpu: int
+
+    @property
+    def both_cpus(self) -> str:
+        return f"{self.generator_cpu},{self.broker_cpu}"
+
+
+@dataclass(frozen=True)
+class Side:
+    """One column of the comparison. Durable Kafka is the same JVM, with another topic setting."""
+
+    name: str
+    brokers: Sequence[Broker]
+    # A cluster would take being frozen for a failure.
+    awake_throughout: bool = False
+
+    @property
+    def topic_settings(self) -> list[str]:
+        return ["--config", "flush.messages=1"] if self.name == DURABLE_KAFKA else []
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def in_turns(sides: Sequence[T], rounds: int) -> Iterator[T]:
+    """Each round starts with another side, so that a drifting machine treats all alike."""
+    for number in range(rounds):
+        first = number % len(sides)
+        yield from (*sides[first:], *sides[:first])
+
+
+class Site:
+    """A lone broker is frozen except during its own turn."""
+
+    def __init__(self, plan: Plan, binary: Path, directory: Path, cleanup: ExitStack) -> None:
+        self.plan = plan
+        self.binary = binary
+        self.directory = directory
+        self.generator = Generator(binary, directory, str(plan.generator_cpu))
+        self.roaming_generator = replace(self.generator, cpus=plan.both_cpus)
+        self._cleanup = cleanup
+        self._page_cache = machine.PageCache(directory)
+        self._topics = (f"load-{n}" for n in itertools.count())
+        self._brokers: dict[str, Broker] = {}
+
+    def side(self, name: str) -> Side:
+        """A lone, warm broker on the brokers' CPU, which lasts until the comparison ends."""
+        kind = WEIRLOG if name == WEIRLOG else DEFAULT_KAFKA
+        if kind not in self._brokers:
+            fresh = self.weirlog() if kind == WEIRLOG else self.kafka()
+            broker = self._brokers[kind] = self._cleanup.enter_context(fresh)
+            machine.pin(broker.pid, {self.plan.broker_cpu, self.plan.generator_cpu})
+            self.warm_up(Side(kind, [broker]), [*UNPACED, HEAVY])
+            machine.pin(broker.pid, {self.plan.broker_cpu})
+        return Side(name, [self._brokers[kind]])
+
+    def warm_up(self, side: Side, workloads: Sequence[Workload]) -> None:
+        """A JVM needs both CPUs for this: its compiler takes far longer on a saturated one."""
+        total_s = self.plan.jvm_warmup_s if side.name != WEIRLOG else 1
+        for workload in workloads:
+            turn_s = math.ceil(total_s / len(workloads))
+            say(f"Warming up {side.name} with {turn_s} s of {workload.name}")
+            with self.turn(side), self.topic(side, workload) as topic:
+                flags = [*self.flags(side, workload), "--duration", f"{turn_s}s", "--warmup", "0s"]
+                self.generator.run(side.brokers, topic, flags)
+
+    def weirlog(self, shards: int = 1) -> Weirlog:
+        cpus = self.plan.broker_cpu if shards == 1 else self.plan.both_cpus
+        return Weirlog(self._home(), cpus=cpus, binary=self.binary, shards=shards)
+
+    def kafka(self, *, roaming: bool = False) -> Kafka:
+        cpus = self.plan.both_cpus if roaming else self.plan.broker_cpu
+        return Kafka(self._home(), KAFKA_SETTINGS, cpus)
+
+    def dealt_weirlog(self, node: int) -> Weirlog:
+        """A shard is pinned, so a cluster's brokers are dealt round the two CPUs."""
+        cpu = (self.plan.broker_cpu, self.plan.generator_cpu)[node % 2]
+        return Weirlog(self._home(), cpus=cpu, binary=self.binary, shards=1)
+
+    def _home(self) -> Path:
+        return self._cleanup.enter_context(scratch("broker", self.directory))
+
+    def even_out(self) -> None:
+        machine.check_disk_reserve(self.directory)
+        machine.settle()
+        self._page_cache.fill()
+
+    @contextmanager
+    def turn(self, side: Side) -> Iterator[None]:
+        with machine.thawed(broker.pid for broker in side.brokers if not side.awake_throughout):
+            yield
+
+    @contextmanager
+    def topic(self, side: Side, workload: Workload) -> Iterator[str]:
+        """A new topic on every broker of the side, whose data is gone afterwards."""
+        name = next(self._topics)
+        bootstrap = ["--bootstrap", side.brokers[0].address]
+        shape = ["--partitions", workload.partitions, "--replication-factor", len(side.brokers)]
+        run([self.binary, "topic", "create", name, *bootstrap, *shape, *side.topic_settings])
+        yield name
+        run([self.binary, "topic", "delete", name, *bootstrap])
+
+        def is_gone() -> bool:
+            folders = (f"{name}-*", "deleted.*")
+            return not any(any(b.data_dir.glob(each)) for b in side.brokers for each in folders)
+
+        wait_until(is_gone, f"{side.name} to delete {name}", 180, 0.2)
+
+    @contextmanager
+    def lasting_topic(self, side: Side, workload: Workload) -> Iterator[str]:
+        """As `topic`, for one that outlasts a turn."""
+        with ExitStack() as deletion:
+            with self.turn(side):
+                name = deletion.enter_context(self.topic(side, workload))
+            yield name
+            with self.turn(side):
+                deletion.close()
+
+    def fill(self, side: Side, topic: str, size_bytes: int) -> None:
+        flags = [*BULK.flags(), "--limit", size_bytes, "--duration", "9m"]
+        self.generator.run(side.brokers, topic, flags)
+
+    def flags(self, side: Side, workload: Workload) -> list[object]:
+        return [*workload.flags(), "--replication-factor", len(side.brokers)]
+
+    def measure(self, side: Side, workload: Workload, *, roaming: bool = False) -> Measurement:
+        """One unpaced run on a new topic."""
+        generator = self.roaming_generator if roaming else self.generator
+        with self.turn(side), self.topic(side, workload) as topic:
+            self.even_out()
+            flags = self.flags(side, workload)
+            taken = generator.measure(side.brokers, topic, flags, self.plan.duration_s, WARMUP_S)
+        rate, busy = taken.rate(workload), taken.usage.brokers
+        say(f"{workload.name}, {side.name}: {rate:,.1f} ({workload.unit}) on {busy:.0%} of a core")
+        return taken
+
+    def kafka_version(self) -> str | None:
+        """None if no lone Kafka has run."""
+        if (kafka := self._brokers.get(DEFAULT_KAFKA)) is None:
+            return None
+        release = run([KAFKA, "topics", "--version"]).split()[0]
+        java = run([Path(f"/proc/{kafka.pid}/exe").readlink(), "--version"]).splitlines()[0]
+        return f"Kafka {release} on {java}"
