@@ -52,6 +52,8 @@ impl Scale {
         };
         let label = |value| match self {
             Self::Linear(label) | Self::Logarithmic(label) => label(value),
+            // On a phone the two longest labels would touch.
+            Self::Percentile if high > 5.001 && decimal(value) == "99.999" => String::new(),
             Self::Percentile => decimal(value),
         };
         values.into_iter().map(|value| (self.place(value), label(value))).collect()

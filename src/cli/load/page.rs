@@ -15,8 +15,8 @@ const HOST: &str =
 
 pub fn of_run(report: &Report) -> String {
     let settings = &report.settings;
-    let workload = settings.workload.as_ref().map(|name| format!("{name} ")).unwrap_or_default();
-    let title = format!("weirlog load: {workload}on {}", settings.bootstrap.join(", "));
+    let workload = settings.workload.as_ref().map(|name| format!(": {name}")).unwrap_or_default();
+    let title = format!("weirlog load on {}{workload}", settings.bootstrap.join(", "));
     let curves = LATENCIES.iter().map(|kind| (kind.name, (kind.percentiles)(report)));
     let rates = TRAFFIC.iter().map(|kind| (kind.name, rates(report, kind)));
     let note = match settings.producers {

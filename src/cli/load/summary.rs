@@ -167,7 +167,7 @@ fn sweep_result(report: &Report) -> Option<Finding> {
 }
 
 fn catch_up(report: &Report) -> Option<Finding> {
-    let catch_up = report.catch_up.as_ref()?;
+    let catch_up = report.catch_up.as_ref().filter(|_| report.measured_seconds > 0.0)?;
     let pace =
         format!("{} records/s, {}", whole(catch_up.records_per_second), megabytes(catch_up.bytes_per_second));
     Some(match catch_up.seconds {
