@@ -44,6 +44,10 @@ pub async fn recover_log<P: Platform, D: Derived>(
         Some(mark) => (mark.layout.clone(), D::decode(&mark.derived)),
         None => (Layout::new(prepare_unmarked::<P>(&folder, spec).await?), D::decode(&[])),
     };
+    // A log's start moves only with a mark.
+    if mark.is_none() && !marks_lost && layout.start > Offset(0) {
+        return Err(Damage::whole(&folder.file(Offset(0), LOG), "the file is missing").into());
+    }
     let derived = derived.ok_or_else(|| Damage::whole(&folder.0, "its producer state cannot be read"))?;
     let mut names =
         folder.list::<P>().await?.ok_or_else(|| Damage::whole(&folder.0, "the folder is missing"))?;

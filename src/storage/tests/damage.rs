@@ -62,6 +62,15 @@ fn a_shortened_or_missing_segment_is_named_at_the_start_and_restoring_it_heals()
 }
 
 #[test]
+fn a_missing_first_segment_is_damage_even_before_the_first_mark() {
+    let disk = Setup::default().on_new_disk(async |running| produce(&running.logs[0], 15, VALUE_BYTES).await);
+    let (_, disk) = Sim::run(1, disk, async { Sim::remove(Path::new(&segment(0, "log"))).await });
+    Setup::default().restart(disk, async |running| {
+        assert_eq!(running.unwrap().logs[0].damage().unwrap().path, Path::new(&segment(0, "log")));
+    });
+}
+
+#[test]
 fn journal_entries_that_a_damaged_log_cannot_take_wait_for_it() {
     let setup = Setup::default();
     let whole = setup.on_new_disk(async |running| {
