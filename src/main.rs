@@ -5,7 +5,7 @@ use std::process::ExitCode;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    // A checkpoint frees the journal's buffers all at once, and they are needed again within seconds.
-    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 15_000);
+    // Taking a huge page back from the kernel stalls a shard for milliseconds, so memory outlasts a lull.
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 600_000);
     weirlog::main()
 }

@@ -5,10 +5,12 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::task::Poll;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_lite::future::{BoxedLocal, or, poll_once};
@@ -60,7 +62,9 @@ struct Connection<P: Platform, S> {
     replies: RefCell<VecDeque<(BoxedLocal<Reply>, Charge)>>,
     /// Requests that have been read and whose replies have not been sent.
     unanswered: Cell<usize>,
-    changed: Signal,
+    answered: Signal,
+    /// Since when it has waited for the start of a request.
+    silent_since: Cell<Option<Instant>>,
 }
 
 /// Replies that are ready and not yet sent.
@@ -86,7 +90,8 @@ pub async fn serve<P: Platform>(
         stream,
         replies: RefCell::default(),
         unanswered: Cell::new(0),
-        changed: Signal::default(),
+        answered: Signal::default(),
+        silent_since: Cell::new(None),
     };
     shard.connections.set(shard.connections.get() + 1);
     let stopped = async {
@@ -94,7 +99,7 @@ pub async fn serve<P: Platform>(
         Err(End::Quiet)
     };
     let read_then_finish = async {
-        let end = or(stopped, connection.read_requests()).await;
+        let end = or(or(stopped, connection.until_idle()), connection.read_requests()).await;
         timeout::<P, _>(PATIENCE, connection.until_unanswered(0)).await;
         end
     };
@@ -113,7 +118,19 @@ pub async fn serve<P: Platform>(
 
 impl<P: Platform, S: Stream> Connection<P, S> {
     async fn until_unanswered(&self, most: usize) {
-        self.changed.until(|| self.unanswered.get() <= most).await;
+        self.answered.until(|| self.unanswered.get() <= most).await;
+    }
+
+    /// One timer for the connection's life, since one for each request is costly.
+    async fn until_idle(&self) -> Result<(), End> {
+        let limit = self.shard.node.config.connection_idle;
+        let mut silence = Duration::ZERO;
+        while silence < limit {
+            P::sleep(limit - silence).await;
+            let since = self.silent_since.get().filter(|_| self.unanswered.get() == 0);
+            silence = since.map_or(Duration::ZERO, |since| P::now() - since);
+        }
+        Err(End::Quiet)
     }
 
     async fn read_requests(&self) -> Result<(), End> {
@@ -151,22 +168,15 @@ impl<P: Platform, S: Stream> Connection<P, S> {
             };
             self.replies.borrow_mut().push_back((reply, budget.force(elements * ELEMENT_OVERHEAD_BYTES)));
             self.unanswered.set(self.unanswered.get() + 1);
-            self.changed.raise();
             P::share_core().await;
         }
     }
 
     async fn next_size(&self, frames: &mut FrameReader) -> Result<usize, End> {
-        let config = &self.shard.node.config;
-        loop {
-            match timeout::<P, _>(config.connection_idle, frames.size(&self.stream, config.request_max_bytes))
-                .await
-            {
-                Some(size) => return Ok(size?),
-                None if self.unanswered.get() == 0 => return Err(End::Quiet),
-                None => {}
-            }
-        }
+        self.silent_since.set(Some(P::now()));
+        let size = frames.size(&self.stream, self.shard.node.config.request_max_bytes).await;
+        self.silent_since.set(None);
+        Ok(size?)
     }
 
     async fn body(&self, frames: &mut FrameReader, size: usize, budget: &Budget) -> Result<Bytes, End> {
@@ -188,7 +198,9 @@ impl<P: Platform, S: Stream> Connection<P, S> {
             let next = self.replies.borrow_mut().pop_front();
             let Some((mut pending, charge)) = next else {
                 self.flush(&mut out).await?;
-                self.changed.until(|| !self.replies.borrow().is_empty()).await;
+                // It needs no waker: the reader is in the same task, and is always polled just before.
+                poll_fn(|_| if self.replies.borrow().is_empty() { Poll::Pending } else { Poll::Ready(()) })
+                    .await;
                 continue;
             };
             let may_join = !out.charges.is_empty() && out.bytes.len() < COALESCE_BYTES;
@@ -221,6 +233,7 @@ impl<P: Platform, S: Stream> Connection<P, S> {
         if answered == 0 {
             return Ok(());
         }
+
         let mut sent = timeout::<P, _>(PATIENCE, out.bytes.send(&self.stream)).await;
         out.charges.clear();
         if sent.is_none() {
@@ -235,7 +248,7 @@ impl<P: Platform, S: Stream> Connection<P, S> {
         }
         sent.ok_or(End::SlowReader)?.map_err(FrameError::Io)?;
         self.unanswered.set(self.unanswered.get() - answered);
-        self.changed.raise();
+        self.answered.raise();
         Ok(())
     }
 }

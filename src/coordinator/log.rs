@@ -72,7 +72,7 @@ pub async fn load<P: Platform>(
         if fetched.slices.is_empty() {
             P::sleep(MEMORY_RETRY_DELAY).await;
         }
-        for batch in fetched.slices.iter().flat_map(|slice| batches(slice)) {
+        for batch in batches(&fetched.joined()) {
             replay::<P>(&mut groups, batch).ok_or(LoadError::Unknown(batch.header.first_offset()))?;
             next = batch.header.next_offset();
             P::share_core().await;

@@ -1,6 +1,7 @@
 //! One thread of a run: its share of the connections, each in a task of its own, and their recorder.
 
 use std::cell::{Cell, RefCell};
+use std::hint::black_box;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -23,6 +24,8 @@ use crate::platform::uring::Uring;
 use crate::platform::{Platform, Priority, Signal};
 use crate::record::Inflater;
 
+/// More than a paced run allocates on one thread.
+const WARM_MEMORY_BYTES: usize = 32 << 20;
 /// A run that has no time limit to end it fails after this long without progress.
 pub const STALL_LIMIT: Duration = Duration::from_secs(30);
 const TICK: Duration = Duration::from_millis(50);
@@ -41,6 +44,8 @@ pub struct Worker {
 
 /// Runs every `workers`-th producer and consumer, from the one at `index`.
 pub async fn work(plan: Arc<Plan>, control: Arc<Control>, index: usize, workers: usize) -> Recorder {
+    // The first touch of a page can take milliseconds, which would count against the broker.
+    drop(black_box(vec![1_u8; WARM_MEMORY_BYTES]));
     let worker = Rc::new(Worker {
         leaders: Leaders::new(&plan),
         plan,

@@ -6,7 +6,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::task::{Poll, Waker};
 
 use bytes::Bytes;
@@ -26,6 +26,8 @@ pub struct Budget {
 struct Account {
     used: AtomicUsize,
     first_in_queue: AtomicWaker,
+    /// Spares nearly every release the waker. A waiter sets it before it looks at `used`, so no release is missed.
+    has_queue: AtomicBool,
 }
 
 impl Budget {
@@ -44,7 +46,7 @@ impl Budget {
     }
 
     pub fn used(&self) -> usize {
-        self.account.used.load(Ordering::Acquire)
+        self.account.used.load(Ordering::SeqCst)
     }
 
     pub fn has_waiters(&self) -> bool {
@@ -80,6 +82,7 @@ impl Budget {
             return charge;
         }
         self.wanted.raise();
+        self.account.has_queue.store(true, Ordering::SeqCst);
         let ticket = Ticket { budget: self, number: self.next_ticket.replace(self.next_ticket.get() + 1) };
         poll_fn(|context| {
             let mut queue = self.queue.borrow_mut();
@@ -107,7 +110,10 @@ impl Drop for Ticket<'_> {
         queue.remove(&self.number);
         match queue.values_mut().next() {
             Some(first) => first.take().into_iter().for_each(Waker::wake),
-            None => drop(self.budget.account.first_in_queue.take()),
+            None => {
+                self.budget.account.has_queue.store(false, Ordering::SeqCst);
+                self.budget.account.first_in_queue.take();
+            }
         }
     }
 }
@@ -141,8 +147,10 @@ impl Charge {
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        self.account.used.fetch_sub(self.amount, Ordering::AcqRel);
-        self.account.first_in_queue.wake();
+        self.account.used.fetch_sub(self.amount, Ordering::SeqCst);
+        if self.account.has_queue.load(Ordering::SeqCst) {
+            self.account.first_in_queue.wake();
+        }
     }
 }
 

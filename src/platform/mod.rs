@@ -70,6 +70,15 @@ pub trait Platform: Sized + 'static {
     /// Lets other tasks run if this one has had its turn.
     fn share_core() -> impl Future<Output = ()>;
 
+    /// As `share_core` with a much shorter turn, for bulk work that small requests should not wait behind.
+    fn make_way() -> impl Future<Output = ()> {
+        Self::share_core()
+    }
+
+    /// Fills part of a buffer that is on its way to the disk.
+    fn copy(to: &mut [u8], from: &[u8]) {
+        to.copy_from_slice(from);
+    }
     /// An aligned buffer of whole blocks. Its contents are arbitrary.
     fn buffer(bytes: usize) -> Self::Buffer;
     fn open(path: &Path, writes: Writes) -> impl Future<Output = io::Result<Self::File>>;

@@ -49,7 +49,9 @@ impl Future for Next<'_> {
         }
         let mut wakers = self.signal.wakers.borrow_mut();
         let slot = *self.slot.get_or_insert_with(|| wakers.insert(None));
-        wakers[slot] = Some(context.waker().clone());
+        if !wakers[slot].as_ref().is_some_and(|waker| waker.will_wake(context.waker())) {
+            wakers[slot] = Some(context.waker().clone());
+        }
         Poll::Pending
     }
 }

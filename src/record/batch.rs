@@ -94,7 +94,11 @@ impl BatchHeader {
 
     /// The checksum that this header and `body` should carry.
     pub fn checksum(&self, body: &[u8]) -> u32 {
-        crc32c::crc32c_append(crc32c::crc32c(&self.as_bytes()[CHECKED_FROM..]), body)
+        self.checksum_of_parts([body])
+    }
+
+    pub fn checksum_of_parts<'a>(&self, body: impl IntoIterator<Item = &'a [u8]>) -> u32 {
+        body.into_iter().fold(crc32c::crc32c(&self.as_bytes()[CHECKED_FROM..]), crc32c::crc32c_append)
     }
 }
 

@@ -15,8 +15,9 @@ use super::shared::Shared;
 use super::tail::Run;
 use crate::platform::{Platform, Priority};
 
-/// A log's journaled bytes are copied to its segment once they make a write of this size.
-const WRITE_BEHIND_BYTES: usize = 512 << 10;
+/// How full the journal or its memory may get before a checkpoint starts, and before that stops making way.
+const CHECKPOINT_PERCENT: usize = 50;
+const HURRY_PERCENT: usize = 70;
 
 /// Commits until a write fails.
 pub async fn run<P: Platform>(shared: &Shared<P>, journal: &Journal<P>) -> io::Result<()> {
@@ -31,7 +32,8 @@ pub async fn run<P: Platform>(shared: &Shared<P>, journal: &Journal<P>) -> io::R
         let bytes = commit_bytes(body_bytes);
         match shared.unwritten.try_charge(bytes).filter(|_| journal.make_room(bytes)) {
             Some(charge) => {
-                let buffer = journal.commit(fill(&small, bytes), body_bytes).await?;
+                let write = journal.commit(fill(&small, bytes), body_bytes);
+                let buffer = shared.pace.commit::<P, _>(bytes, write).await?;
                 let copy = charge.attach(buffer);
                 let mut at = size_of::<CommitHeader>();
                 for (log, run) in small.drain(..) {
@@ -43,9 +45,12 @@ pub async fn run<P: Platform>(shared: &Shared<P>, journal: &Journal<P>) -> io::R
             }
             None => small.drain(..).for_each(|(log, _)| commit_directly(log)),
         }
-        if journal.is_half_full() || shared.unwritten.used() > shared.unwritten.limit() / 2 {
+        let used_percent =
+            journal.used_percent().max(100 * shared.unwritten.used() / shared.unwritten.limit());
+        if used_percent > CHECKPOINT_PERCENT {
             shared.request_checkpoint();
         }
+        shared.pace.set_hurried(used_percent > HURRY_PERCENT);
         if journal.wants_file() {
             shared.chores.raise();
         }
@@ -84,7 +89,7 @@ fn fill<P: Platform>(entries: &[(Rc<Log<P>>, Run)], bytes: usize) -> P::Buffer {
             rest.split_off_mut(..size_of::<EntryHeader>() + run.bytes).expect("sized for its entries");
         let (head, batches) = entry.split_at_mut(size_of::<EntryHeader>());
         head.copy_from_slice(header.as_bytes());
-        log.state.borrow().tail.copy(run, batches);
+        log.state.borrow().tail.copy::<P>(run, batches);
     }
     buffer
 }
@@ -94,8 +99,11 @@ fn commit_directly<P: Platform>(log: Rc<Log<P>>) {
         let _slot = log.shared.direct_commits.charge(1).await;
         let written = log.with_writer(async |writer| {
             let run = log.state.borrow().tail.queued().expect("a waiting log has queued batches");
-            writer.write_through(run.next).await?;
-            writer.sync().await.map(|()| run)
+            let write = async {
+                writer.write_through(run.next).await?;
+                writer.sync().await
+            };
+            log.shared.pace.commit::<P, _>(run.bytes, write).await.map(|()| run)
         });
         if let Ok(run) = written.await {
             log.committed(run.next, run.bytes);
@@ -103,11 +111,13 @@ fn commit_directly<P: Platform>(log: Rc<Log<P>>) {
     });
 }
 
+/// Copies a log's journaled bytes to its segment, once they make a write of a useful size.
 fn write_behind<P: Platform>(log: Rc<Log<P>>) {
-    if log.state.borrow().tail.journaled_bytes() >= WRITE_BEHIND_BYTES && !log.writing_behind.replace(true) {
+    if log.journaled_bytes() >= log.shared.pace.piece_bytes() && !log.writing_behind.replace(true) {
         // In the foreground queue, because a starved task here would hold the turn that a commit needs.
         P::spawn(Priority::Foreground, async move {
             let _slot = log.shared.background_writes.charge(1).await;
+            log.shared.pace.turn::<P>(log.journaled_bytes()).await;
             let written = log.with_writer(async |writer| writer.write_through(log.durable()).await).await;
             log.writing_behind.set(written.is_err());
         });

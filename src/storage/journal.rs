@@ -15,12 +15,13 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 use super::Limits;
 use super::checkpoint::{self, journal_dir};
 use super::journal_count::{self, JournalCount};
+use super::pace::Pace;
 use crate::platform::{BLOCK_BYTES, DirectFile, Platform, Writes};
 use crate::types::Position;
 
 pub const MAGIC: [u8; 8] = *b"WEIRJRNL";
 pub const VERSION: u32 = 1;
-const ZEROING_STEP_BYTES: usize = 1 << 20;
+const ZEROING_STEP_BYTES: usize = 128 << 10;
 /// The most empty files that are made ahead of need.
 const SPARES_MAX: usize = 4;
 
@@ -139,9 +140,10 @@ impl<P: Platform> Journal<P> {
         self.state.borrow_mut().released = number;
     }
 
-    pub fn is_half_full(&self) -> bool {
+    /// How much of its greatest size waits for a checkpoint.
+    pub fn used_percent(&self) -> usize {
         let state = self.state.borrow();
-        state.last_commits.iter().filter(|&&last| last > state.released).count() > self.files_max / 2
+        100 * state.last_commits.iter().filter(|&&last| last > state.released).count() / self.files_max
     }
 
     /// Finds room for the next commit, moving on to a free file if need be.
@@ -200,7 +202,7 @@ impl<P: Platform> Journal<P> {
     }
 
     /// Adds a file. It gets its name only when it is whole.
-    pub async fn add_file(&self) -> io::Result<()> {
+    pub async fn add_file(&self, pace: &Pace) -> io::Result<()> {
         let number = self.state.borrow().last_commits.len();
         let path = file_path(&self.data_dir, self.shard, number);
         let draft = path.with_extension("journal.new");
@@ -210,6 +212,7 @@ impl<P: Platform> Journal<P> {
         let mut zeroes = P::buffer(step);
         zeroes.as_mut().fill(0);
         for at in (0..self.file_bytes).step_by(step) {
+            pace.turn::<P>(step).await;
             zeroes = file.write(Position(at as u64), zeroes).await?;
         }
         file.sync().await?;

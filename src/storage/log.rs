@@ -1,6 +1,6 @@
 //! One partition's log: its state, and the decisions that need no I/O.
 //!
-//! `writer`, `reader`, `retention` and `cut` add the rest of its methods.
+//! `writer`, `reader`, `read_ahead`, `retention` and `cut` add the rest of its methods.
 
 use std::cell::{Cell, Ref, RefCell};
 use std::io;
@@ -14,7 +14,7 @@ use super::Damage;
 use super::checkpoint::Mark;
 use super::folder::{self, Folder};
 use super::layout::Layout;
-use super::reader::Cursor;
+use super::read_ahead::Cursor;
 use super::shared::Shared;
 use super::tail::Tail;
 use super::writer::Frontier;
@@ -158,6 +158,11 @@ impl<P: Platform> Log<P> {
     /// How many bytes have become durable since the log was opened.
     pub fn durable_bytes(&self) -> u64 {
         self.state.borrow().durable_bytes
+    }
+
+    /// How much is durable in the journal alone.
+    pub(super) fn journaled_bytes(&self) -> usize {
+        self.state.borrow().tail.journaled_bytes()
     }
 
     /// The size of the segments that hold readable offsets.

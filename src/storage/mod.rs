@@ -21,6 +21,8 @@ mod layout;
 mod log;
 mod log_recovery;
 mod open_files;
+mod pace;
+mod read_ahead;
 mod reader;
 mod recovery;
 mod removal;
@@ -31,6 +33,7 @@ mod store;
 mod tail;
 mod time_lookup;
 mod walk;
+mod window;
 mod writer;
 
 #[cfg(test)]

@@ -1,28 +1,22 @@
 //! Reads a log: from its tail in memory if it can, and else from its segments, verifying every batch.
 //!
-//! Cold reads never enter the tail cache. A cursor remembers where each recent one ended, so a consumer
-//! that goes on from there needs no index and finds the next bytes already on their way.
+//! Cold reads never enter the tail cache.
 
 use std::io;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
 
-use bytes::{Buf, Bytes};
 use futures_channel::oneshot;
 
 use super::folder::{LOG, OFFSET_INDEX};
 use super::index::INTERVAL_BYTES;
+use super::read_ahead::Cursor;
 use super::{Damage, Fetched, Log};
-use crate::platform::{Charge, DirectFile, Platform, Priority, timeout};
-use crate::record::{Batch, BatchHeader, HEADER_BYTES};
+use crate::platform::{DirectFile, Platform, Priority};
+use crate::record::{BatchHeader, HEADER_BYTES};
 use crate::types::{Offset, Position};
 
-const CURSORS_MAX: usize = 8;
-/// Read-ahead doubles up to this, and no one read takes more unless a single batch is larger.
-const WINDOW_MAX_BYTES: usize = 4 << 20;
-const READ_AHEAD_IDLE_LIMIT: Duration = Duration::from_secs(2);
-/// Fetches hold memory on one shard while they read on another, so an endless wait could deadlock.
-const MEMORY_WAIT_LIMIT: Duration = Duration::from_millis(250);
+/// Checksums are worked out for about this much before other tasks get a look in.
+const STRETCH_BYTES: u64 = 128 << 10;
 
 #[derive(Clone, Copy, Debug)]
 pub struct ReadLimits {
@@ -45,26 +39,6 @@ pub enum ReadError {
     Gone,
     /// The disk failed or is damaged, and the broker's log says how.
     Unreadable,
-}
-
-pub struct Cursor {
-    segment: Offset,
-    position: Position,
-    /// The first offset of the batch at `position`, or of the gap before it.
-    next: Offset,
-    window_bytes: usize,
-    /// The bytes from `position` on, as far as they have been read.
-    bytes: Bytes,
-    ahead: Option<oneshot::Receiver<io::Result<Bytes>>>,
-    used: Instant,
-}
-
-impl Cursor {
-    fn pass(&mut self, header: &BatchHeader) {
-        self.position = self.position + header.size();
-        self.next = header.next_offset();
-        self.bytes.advance(header.size());
-    }
 }
 
 enum Trouble {
@@ -105,8 +79,7 @@ impl<P: Platform> Log<P> {
             Some(cursor) => cursor,
             None => self.seek(from).await,
         };
-        let least = (limits.max_bytes + INTERVAL_BYTES).min(self.window_max_bytes());
-        cursor.window_bytes = cursor.window_bytes.max(least);
+        self.widen(&mut cursor, limits.max_bytes + INTERVAL_BYTES);
         let outcome = self.read_at(&mut cursor, from, limits).await;
         if from < self.start() {
             return Err(ReadError::Gone);
@@ -128,55 +101,85 @@ impl<P: Platform> Log<P> {
     }
 
     async fn read_at(
-        &self,
+        self: &Rc<Self>,
         cursor: &mut Cursor,
         from: Offset,
         limits: ReadLimits,
     ) -> Result<Fetched, Trouble> {
-        if let Some(ahead) = cursor.ahead.take() {
-            // If it failed, the read below meets the same failure and reports it.
-            cursor.bytes = ahead.await.ok().and_then(Result::ok).unwrap_or_default();
-        }
-        let mut fetched = Fetched { more: true, ..Fetched::default() };
-        loop {
-            match self.verified_header(cursor)? {
-                Some(header) if header.next_offset() <= from => cursor.pass(&header),
-                Some(_) => break,
-                None if self.fill(cursor, limits.at_least_one).await? => P::share_core().await,
-                None => return Ok(fetched),
+        let mut next = loop {
+            match self.first_batch(cursor, limits.at_least_one).await? {
+                Some(header) if header.next_offset() <= from => pass::<P>(cursor, &header).await,
+                Some(header) => break Some(header),
+                None => return Ok(Fetched { more: true, ..Fetched::default() }),
             }
-        }
-        let (available, start) = (cursor.bytes.clone(), cursor.position);
-        // The first batch was verified above. Damage further on is left for the read that starts there.
-        let mut next = BatchHeader::at(&cursor.bytes).copied();
-        while let Some(header) = next.filter(|header| header.first_offset() < limits.below) {
-            if !limits.admit(cursor.position - start, header.size()) {
+            cursor.window.take_passed();
+        };
+        let start = cursor.position;
+        while let Some(header) = next {
+            let is_wanted =
+                header.first_offset() < limits.below && limits.admit(cursor.position - start, header.size());
+            // Damage after the first batch is left for the read that starts there.
+            if !is_wanted || (cursor.position > start && self.verify(cursor, &header).await.is_err()) {
                 break;
             }
-            cursor.pass(&header);
-            next = self.verified_header(cursor).ok().flatten();
+            pass::<P>(cursor, &header).await;
+            next = self.header(cursor).await.ok();
         }
-        fetched.push(available.slice(..cursor.position - start));
+        let mut fetched = Fetched::default();
+        cursor.window.take_passed().into_iter().for_each(|slice| fetched.push(slice));
         fetched.more = next.map_or(cursor.next, |header| header.first_offset()) < limits.below;
         Ok(fetched)
     }
 
-    /// The header of the batch at the cursor, if the whole batch has been read.
-    fn verified_header(&self, cursor: &Cursor) -> Result<Option<BatchHeader>, Trouble> {
-        let Some(header) = BatchHeader::at(&cursor.bytes) else { return Ok(None) };
-        // The checksum leaves out the offset and the epoch, so those are held against what we know.
-        if !header.is_plausible() || !self.may_come_next(cursor, header) {
+    /// The header of the batch at the cursor, once all of it is read and verified. `None` if memory is short.
+    async fn first_batch(
+        self: &Rc<Self>,
+        cursor: &mut Cursor,
+        may_wait: bool,
+    ) -> Result<Option<BatchHeader>, Trouble> {
+        if !self.cover(cursor, HEADER_BYTES, may_wait).await? {
+            return Ok(None);
+        }
+        let header = self.header(cursor).await?;
+        if !self.cover(cursor, header.size(), may_wait).await? {
+            return Ok(None);
+        }
+        self.verify(cursor, &header).await.map(|()| Some(header))
+    }
+
+    /// Sees to it that the cursor's next `bytes` have been asked for. `false` if memory is short.
+    async fn cover(
+        self: &Rc<Self>,
+        cursor: &mut Cursor,
+        bytes: usize,
+        may_wait: bool,
+    ) -> Result<bool, Trouble> {
+        if bytes <= cursor.window.asked_bytes() {
+            Ok(true)
+        } else if bytes > self.written_after(cursor) {
+            Err(Trouble::Damaged("the batch runs past the end of the segment"))
+        } else {
+            Ok(self.ask_for(cursor, bytes, may_wait).await)
+        }
+    }
+
+    /// The checksum leaves out the offset and the epoch, so those are held against what we know.
+    async fn header(&self, cursor: &mut Cursor) -> Result<BatchHeader, Trouble> {
+        receive(cursor, HEADER_BYTES).await?;
+        let header = cursor.window.header().expect("it has arrived");
+        if !header.is_plausible() || !self.may_come_next(cursor, &header) {
             return Err(Trouble::Damaged("the next batch does not start there"));
         }
         if Some(header.epoch()) != self.epoch_at(header.first_offset()) {
             return Err(Trouble::Damaged("the batch has the wrong leader epoch"));
         }
-        match Batch::at(&cursor.bytes) {
-            Some(batch) if !batch.checksum_holds() => {
-                Err(Trouble::Damaged("the batch does not match its checksum"))
-            }
-            batch => Ok(batch.map(|batch| *batch.header)),
-        }
+        Ok(header)
+    }
+
+    async fn verify(&self, cursor: &mut Cursor, header: &BatchHeader) -> Result<(), Trouble> {
+        receive(cursor, header.size()).await?;
+        let holds = cursor.window.checksum_holds(header);
+        holds.then_some(()).ok_or(Trouble::Damaged("the batch does not match its checksum"))
     }
 
     fn may_come_next(&self, cursor: &Cursor, header: &BatchHeader) -> bool {
@@ -189,42 +192,6 @@ impl<P: Platform> Log<P> {
         }
     }
 
-    /// Reads a window that holds at least the batch at the cursor. `false` if there is no memory for it.
-    async fn fill(&self, cursor: &mut Cursor, may_wait: bool) -> Result<bool, Trouble> {
-        let needed = BatchHeader::at(&cursor.bytes).map_or(HEADER_BYTES, BatchHeader::size);
-        let left = self.written_after(cursor);
-        if needed > left {
-            return Err(Trouble::Damaged("the batch runs past the end of the segment"));
-        }
-        cursor.bytes = Bytes::new();
-        let bytes = cursor.window_bytes.clamp(needed, left);
-        let budget = &self.shared.cold_reads;
-        let charge = match may_wait {
-            true => timeout::<P, _>(MEMORY_WAIT_LIMIT, budget.charge(bytes)).await,
-            false => budget.try_charge(bytes),
-        };
-        let Some(charge) = charge else { return Ok(false) };
-        cursor.bytes =
-            self.load(cursor.segment, cursor.position, bytes, charge).await.map_err(Trouble::Io)?;
-        if cursor.bytes.len() < needed { Err(Trouble::Damaged("the file ends too soon")) } else { Ok(true) }
-    }
-
-    async fn load(&self, segment: Offset, at: Position, bytes: usize, charge: Charge) -> io::Result<Bytes> {
-        Ok(charge.attach(self.segment_file(segment).await?.read(at, bytes).await?))
-    }
-
-    /// How much of the cursor's segment is in its file, from the cursor on.
-    fn written_after(&self, cursor: &Cursor) -> usize {
-        let state = self.state.borrow();
-        let segment = state.layout.segment_at(cursor.segment);
-        let end = if segment.base == state.frontier.segment { state.frontier.position } else { segment.size };
-        if segment.base == cursor.segment { end.0.saturating_sub(cursor.position.0) as usize } else { 0 }
-    }
-
-    fn window_max_bytes(&self) -> usize {
-        WINDOW_MAX_BYTES.min(self.shared.cold_reads.limit() / 8)
-    }
-
     /// A cursor at the batch that holds `from`, or a little before it.
     async fn seek(&self, from: Offset) -> Cursor {
         let (base, index) = {
@@ -232,7 +199,7 @@ impl<P: Platform> Log<P> {
             let segment = layout.segment_at(from);
             (segment.base, segment.offsets.clone())
         };
-        let mut cursor = self.cursor_at(base, 0);
+        let mut cursor = Cursor::at_start_of(base, P::now());
         let path = self.folder.file(base, OFFSET_INDEX);
         let last_offset = |relative: u32| base + i64::from(relative);
         if let Some(entry) =
@@ -251,57 +218,17 @@ impl<P: Platform> Log<P> {
         }
         cursor
     }
+}
 
-    fn cursor_at(&self, segment: Offset, window_bytes: usize) -> Cursor {
-        let (position, bytes) = (Position(0), Bytes::new());
-        Cursor { segment, position, next: segment, window_bytes, bytes, ahead: None, used: P::now() }
-    }
+async fn receive(cursor: &mut Cursor, bytes: usize) -> Result<(), Trouble> {
+    let has_come = cursor.window.receive(bytes).await.map_err(Trouble::Io)?;
+    has_come.then_some(()).ok_or(Trouble::Damaged("the file ends too soon"))
+}
 
-    fn take_cursor(&self, from: Offset) -> Option<Cursor> {
-        let state = &mut *self.state.borrow_mut();
-        let segment = state.layout.segment_at(from).base;
-        let index =
-            state.cursors.iter().position(|cursor| (cursor.segment, cursor.next) == (segment, from))?;
-        let mut cursor = state.cursors.remove(index);
-        cursor.window_bytes = (cursor.window_bytes * 2).min(self.window_max_bytes());
-        Some(cursor)
-    }
-
-    fn keep_cursor(self: &Rc<Self>, mut cursor: Cursor, moved: bool) {
-        let segment = self.layout().segment_at(cursor.next).base;
-        if segment != cursor.segment {
-            cursor = self.cursor_at(segment, cursor.window_bytes);
-        }
-        cursor.used = P::now();
-        // Read-ahead leaves half of the budget to reads that somebody is waiting for.
-        let budget = &self.shared.cold_reads;
-        let spare = budget.used() < budget.limit() / 2;
-        if !spare || Batch::at(&cursor.bytes).is_none() {
-            cursor.bytes = Bytes::new();
-            let bytes = cursor.window_bytes.min(self.written_after(&cursor));
-            let in_file = segment <= self.state.borrow().frontier.segment;
-            if spare && moved && in_file && bytes > 0 {
-                let (log, (done, ahead)) = (self.clone(), oneshot::channel());
-                let (position, charge) = (cursor.position, budget.force(bytes));
-                cursor.ahead = Some(ahead);
-                let turn = self.read_turns.force(1);
-                P::spawn(Priority::ColdRead, async move {
-                    done.send(log.load(segment, position, bytes, charge).await).ok();
-                    drop(turn);
-                });
-            }
-        }
-        let cursors = &mut self.state.borrow_mut().cursors;
-        if cursors.len() == CURSORS_MAX {
-            cursors.remove(0);
-        }
-        cursors.push(cursor);
-    }
-
-    pub(super) fn drop_idle_read_ahead(&self, now: Instant) {
-        let cursors = &mut self.state.borrow_mut().cursors;
-        for cursor in cursors.iter_mut().filter(|cursor| now - cursor.used > READ_AHEAD_IDLE_LIMIT) {
-            (cursor.bytes, cursor.ahead, cursor.window_bytes) = (Bytes::new(), None, 0);
-        }
+async fn pass<P: Platform>(cursor: &mut Cursor, header: &BatchHeader) {
+    let stretch = cursor.position.0 / STRETCH_BYTES;
+    cursor.pass(header);
+    if cursor.position.0 / STRETCH_BYTES != stretch {
+        P::make_way().await;
     }
 }

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::Log;
 use super::open_files::OpenFiles;
+use super::pace::Pace;
 use crate::platform::{Budget, Platform, Signal};
 
 /// Logs that write and sync their own segment at once. Each may have a piece of about 4 MiB in flight.
@@ -44,6 +45,7 @@ pub struct Shared<P: Platform> {
     pub cold_reads: Budget,
     pub direct_commits: Budget,
     pub background_writes: Budget,
+    pub pace: Pace,
     /// One entry for each cached chunk, oldest first.
     cached: RefCell<VecDeque<(Weak<Log<P>>, Instant)>>,
 
@@ -70,6 +72,7 @@ impl<P: Platform> Shared<P> {
             cold_reads: Budget::new(limits.cold_read_bytes),
             direct_commits: Budget::new(DIRECT_COMMITS_MAX),
             background_writes: Budget::new(BACKGROUND_WRITES_MAX),
+            pace: Pace::default(),
             limits,
             cached: RefCell::default(),
             uncommitted: RefCell::default(),

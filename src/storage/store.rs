@@ -17,6 +17,7 @@ use super::folder::Folder;
 use super::journal::Journal;
 use super::layout::Layout;
 use super::log::CHORE_INTERVAL_BYTES;
+use super::pace::SYNC_COST_BYTES;
 use super::recovery::{JournalStart, set_aside};
 use super::revision::Revisions;
 use super::shared::{BACKGROUND_WRITES_MAX, Shared};
@@ -31,6 +32,13 @@ const CHECKPOINT_DELAY_PER_LOG: Duration = Duration::from_millis(20);
 const CHECKPOINT_DELAY_MAX: Duration = Duration::from_secs(30);
 /// About the most that recovery has to read from a shard's segments.
 const UNMARKED_BYTES_MAX: u64 = 256 << 20;
+
+/// A routine checkpoint makes way for commits, until somebody waits for its turn.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Urgency {
+    Routine,
+    Awaited,
+}
 
 pub struct Store<P: Platform> {
     pub(super) shared: Rc<Shared<P>>,
@@ -132,7 +140,7 @@ impl<P: Platform> Store<P> {
     /// Syncs and marks every changed log, which frees the journal and lets dead segments go.
     pub async fn checkpoint(&self) -> io::Result<()> {
         let _turn = self.checkpoint_turn.charge(1).await;
-        self.checkpoint_with(None).await
+        self.checkpoint_with(None, Urgency::Awaited).await
     }
 
     /// Changes the shard's checkpoint, durably. The caller holds the turn.
@@ -155,7 +163,7 @@ impl<P: Platform> Store<P> {
                 swap::discard(&log, swap.segment.base, swap.segment.generation).await.map(|()| false)
             } else {
                 log.dirty.set(true);
-                store.checkpoint_with(Some((&log, &swap))).await.map(|()| true)
+                store.checkpoint_with(Some((&log, &swap)), Urgency::Routine).await.map(|()| true)
             };
             done.send(installed).ok();
         });
@@ -163,7 +171,7 @@ impl<P: Platform> Store<P> {
     }
 
     /// The caller holds the turn.
-    async fn checkpoint_with(&self, swap: Option<(&Rc<Log<P>>, &Swap)>) -> io::Result<()> {
+    async fn checkpoint_with(&self, swap: Option<(&Rc<Log<P>>, &Swap)>, urgency: Urgency) -> io::Result<()> {
         self.shared.check()?;
         // Every commit so far belongs to a log that is dirty now or was marked before.
         let released = self.journal.begun();
@@ -175,7 +183,14 @@ impl<P: Platform> Store<P> {
             return Ok(());
         }
         let mut marked: Vec<_> = idle.iter().map(|log| (log.clone(), log.mark())).collect();
-        marked.extend(mark_each(logs, async |log| log.sync_and_mark(!log.dirty.get()).await).await?);
+        let sync_and_mark = async |log: &Rc<Log<P>>| {
+            if urgency == Urgency::Routine {
+                let turn = self.shared.pace.turn::<P>(log.journaled_bytes() + SYNC_COST_BYTES);
+                or(self.checkpoint_turn.until_wanted(), turn).await;
+            }
+            log.sync_and_mark(!log.dirty.get()).await
+        };
+        marked.extend(mark_each(logs, sync_and_mark).await?);
 
         let mut shortened = Vec::new();
         for (log, mark) in &mut marked {
@@ -220,7 +235,8 @@ impl<P: Platform> Store<P> {
                 }
             }
             (marked_bytes, waiting_since) = (shared.appended_bytes.get(), None);
-            self.checkpoint().await?;
+            let _turn = self.checkpoint_turn.charge(1).await;
+            self.checkpoint_with(None, Urgency::Routine).await?;
             shared.checkpoint_wanted.set(false);
         }
     }
@@ -228,7 +244,7 @@ impl<P: Platform> Store<P> {
     async fn keep_journal_files(&self) -> io::Result<()> {
         loop {
             self.shared.chores.until(|| self.journal.wants_file() && !self.disk_is_low()).await;
-            self.journal.add_file().await?;
+            self.journal.add_file(&self.shared.pace).await?;
         }
     }
 

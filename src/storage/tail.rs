@@ -10,6 +10,7 @@ use bytes::Bytes;
 use zerocopy::IntoBytes;
 
 use super::ReadLimits;
+use crate::platform::Platform;
 use crate::record::{ValidBatch, batches};
 use crate::types::Offset;
 
@@ -20,7 +21,7 @@ pub struct Chunk {
     pub bytes: Bytes,
 }
 
-/// The result of a read: whole batches, as slices of the buffers that they lie in.
+/// The result of a read: whole batches, as slices of the buffers that they lie in. A batch may span slices.
 #[derive(Debug, Default)]
 pub struct Fetched {
     pub slices: Vec<Bytes>,
@@ -90,8 +91,8 @@ impl Tail {
     }
 
     /// Fills `out`, which has the run's size. This is the one copy that a write makes.
-    pub fn copy(&self, run: &Run, mut out: &mut [u8]) {
-        let mut put = |bytes: &[u8]| out.split_off_mut(..bytes.len()).expect("room").copy_from_slice(bytes);
+    pub fn copy<P: Platform>(&self, run: &Run, mut out: &mut [u8]) {
+        let mut put = |bytes: &[u8]| P::copy(out.split_off_mut(..bytes.len()).expect("room"), bytes);
         self.journaled.range(..run.journaled).for_each(|chunk| put(&chunk.bytes));
         for (_, batch) in self.queued.range(..run.queued) {
             put(batch.header.as_bytes());
@@ -166,6 +167,14 @@ impl Tail {
 }
 
 impl Fetched {
+    /// The batches in one buffer, for a reader that looks inside them.
+    pub fn joined(mut self) -> Bytes {
+        if self.slices.len() > 1 {
+            self.slices.concat().into()
+        } else {
+            self.slices.pop().unwrap_or_default()
+        }
+    }
     pub(super) fn push(&mut self, slice: Bytes) {
         if !slice.is_empty() {
             self.bytes += slice.len();

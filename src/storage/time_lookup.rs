@@ -38,13 +38,13 @@ impl<P: Platform> Log<P> {
             from = start;
             while from < end.min(below) {
                 let limits = ReadLimits { below, max_bytes: SCAN_BYTES, at_least_one: true };
-                let slices = match self.read(from, limits).await {
+                let read = match self.read(from, limits).await {
                     Err(ReadError::Gone) if !self.is_retired() => break,
                     // A gap reaches to `below`, or the log has been cut.
                     Ok(read) if read.slices.is_empty() && !read.more => return Ok(None),
-                    read => read?.slices,
+                    read => read?.joined(),
                 };
-                for batch in slices.iter().flat_map(|slice| batches(slice)) {
+                for batch in batches(&read) {
                     if let Some(found) = first_in::<P>(batch, from, target, inflater).await? {
                         return Ok(Some(found));
                     }
@@ -80,7 +80,7 @@ impl<P: Platform> Log<P> {
     async fn max_timestamp_at(self: &Rc<Self>, offset: Offset) -> Option<i64> {
         let limits = ReadLimits { below: self.durable(), max_bytes: 0, at_least_one: true };
         let fetched = self.read(offset, limits).await.ok()?;
-        Some(Batch::at(fetched.slices.first()?)?.header.max_timestamp.get())
+        Some(Batch::at(&fetched.joined())?.header.max_timestamp.get())
     }
 }
 

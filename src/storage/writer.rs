@@ -152,7 +152,7 @@ impl<P: Platform> Writer<'_, P> {
         let mut buffer = P::buffer(filled.next_multiple_of(BLOCK_BYTES));
         let (batches, padding) = buffer.as_mut().split_at_mut(filled);
         self.frontier(|at| batches[..repeated].copy_from_slice(&at.partial_block));
-        self.log.state.borrow().tail.copy(&run, &mut batches[repeated..]);
+        self.log.state.borrow().tail.copy::<P>(&run, &mut batches[repeated..]);
         padding.fill(PADDING);
         let charge = self.log.shared.cache.force(buffer.as_ref().len());
         let written = charge.attach(file.write(start, buffer).await?);

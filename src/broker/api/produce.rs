@@ -41,14 +41,9 @@ type Outcome = Result<(Appended, Offset), Rejection>;
 /// Hands the batches to their owners, and returns the future of the reply.
 pub async fn start<P: Platform>(call: Call<P>, request: ProduceRequest) -> impl Future<Output = Reply> {
     let view = call.shard.view();
-    let acks = request.acks;
+    let (acks, now_ms) = (request.acks, P::wall_ms());
     let transactional = request.transactional_id.is_some();
-    let terms = Terms {
-        acks,
-        transactional,
-        now_ms: P::wall_ms(),
-        expansion_left_bytes: Cell::new(EXPANSION_MAX_BYTES),
-    };
+    let terms = Terms { acks, transactional, now_ms, expansion_left_bytes: Cell::new(EXPANSION_MAX_BYTES) };
     let mut scatter = Scatter::default();
     let mut topics = Vec::with_capacity(request.topic_data.len());
     for topic in request.topic_data.into_iter().filter(|topic| !topic.partition_data.is_empty()) {
@@ -56,6 +51,9 @@ pub async fn start<P: Platform>(call: Call<P>, request: ProduceRequest) -> impl 
         let route = route(&view, call.version, &answer);
         let mut partitions = Vec::with_capacity(topic.partition_data.len());
         for data in topic.partition_data {
+            if !(topics.is_empty() && partitions.is_empty()) {
+                P::share_core().await;
+            }
             let mut answer = PartitionProduceResponse::default().with_index(data.index).with_base_offset(-1);
             let header = data.records.as_deref().and_then(BatchHeader::at).copied();
             match accept(&call, &terms, route, data)
@@ -66,14 +64,14 @@ pub async fn start<P: Platform>(call: Call<P>, request: ProduceRequest) -> impl 
                 Err(rejection) => fill(&mut answer, Err(rejection)),
             }
             partitions.push(answer);
-            P::share_core().await;
         }
         topics.push(answer.with_partition_responses(partitions));
     }
 
     let (owners, patience) = (scatter.into_shards(), wait_limit(request.timeout_ms));
-    let appends = owners
-        .map(|(owner, batches)| call.shard.on(owner, move |owner| append(owner, batches, acks, patience)));
+    let appends = owners.map(|(owner, batches)| {
+        call.shard.on(owner, move |owner| append(owner, batches, acks, now_ms, patience))
+    });
     let appends: SmallVec<[_; 1]> = appends.collect();
     async move {
         for append in appends {
@@ -162,9 +160,10 @@ fn append<P: Platform>(
     owner: &Rc<Shard<P>>,
     batches: Vec<Item<ValidBatch>>,
     acks: i16,
+    now_ms: i64,
     patience: Duration,
 ) -> impl Future<Output = Vec<(Slot, Outcome)>> + use<P> {
-    let (now_ms, deadline) = (P::wall_ms(), P::now() + patience);
+    let deadline = P::now() + patience;
     let acks = match acks {
         0 => None,
         1 => Some(Acks::Leader),

@@ -1,18 +1,19 @@
 //! Starts glommio executors, each on a thread of its own with a task queue for each priority.
 
 use std::cell::Cell;
+use std::future::poll_fn;
 use std::io;
+use std::pin::Pin;
 use std::sync::mpsc;
+use std::task::{Poll, Waker};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use glommio::timer::Timer;
 use glommio::{Latency, LocalExecutorBuilder, Placement, Shares, TaskQueueHandle};
 
 use super::{host, lent, readiness};
 use crate::platform::Priority;
-
-/// How long a busy executor may go without looking at completions and at wakes from other threads.
-const TURN: Duration = Duration::from_micros(500);
 
 /// glommio's own preemption timer, set so that it never fires. If it fires before the first task of a round
 /// has run, as it does when the thread loses its CPU just then, glommio goes to sleep with tasks ready.
@@ -27,7 +28,7 @@ const REGISTERED_BYTES: usize = 64 << 10;
 
 thread_local! {
     static QUEUES: Cell<Option<[TaskQueueHandle; 3]>> = const { Cell::new(None) };
-    static TURN_END: Cell<Instant> = Cell::new(Instant::now());
+
 }
 
 /// A running executor.
@@ -90,28 +91,22 @@ pub(super) fn spawn(priority: Priority, task: impl Future<Output = ()> + 'static
     glommio::spawn_local_into(task, queue).expect("task queues are never removed").detach();
 }
 
-/// Once the turn is over, every task that comes here waits for a timer. With no task ready the executor
-/// submits its I/O and collects completions, and then the timers start the next turn.
-pub(super) async fn share_core() {
-    let (now, turn_end) = (Instant::now(), TURN_END.get());
-    if now <= turn_end {
-        return;
-    }
-    if has_polled() {
-        return TURN_END.set(now + TURN);
-    }
-    glommio::timer::sleep(Duration::from_micros(1)).await;
-    if TURN_END.get() == turn_end {
-        has_polled();
-        TURN_END.set(Instant::now() + TURN);
-    }
-}
-
-/// Whether the executor has run out of tasks and collected completions since the last call. Doing so costs
-/// several system calls, so a turn in which it happened anyway needs no pause at its end.
-fn has_polled() -> bool {
-    // Reading the statistics resets them, and the run time is added only between rounds of tasks.
-    !glommio::executor().executor_stats().total_runtime().is_zero()
+/// glommio files a timer anew whenever it is polled, and a task polls its time limits on every wake.
+pub(super) async fn sleep(time: Duration) {
+    // `Instant` overflows on the longest durations that settings allow.
+    const TEN_YEARS: Duration = Duration::from_secs(10 * 365 * 86_400);
+    let time = time.min(TEN_YEARS);
+    // Taken first, so that it has passed when the timer fires.
+    let due = Instant::now() + time;
+    let (mut timer, mut filed) = (Timer::new(time), None::<Waker>);
+    poll_fn(|context| {
+        if filed.as_ref().is_some_and(|waker| waker.will_wake(context.waker())) && Instant::now() < due {
+            return Poll::Pending;
+        }
+        filed = Some(context.waker().clone());
+        Pin::new(&mut timer).poll(context).map(drop)
+    })
+    .await;
 }
 
 #[cfg(test)]

@@ -13,7 +13,7 @@ use bytes::Bytes;
 use glommio::GlommioError;
 use glommio::io::{DmaBuffer, DmaFile, OpenOptions};
 
-use super::{Uring, blocking, failed, lent};
+use super::{Uring, blocking, failed, lent, turns};
 use crate::platform::{BLOCK_BYTES, DirectFile, Platform, Writes, block_start};
 use crate::types::Position;
 
@@ -92,6 +92,7 @@ impl DirectFile for UringFile {
 
     async fn write(&self, at: Position, buffer: AlignedBuffer) -> io::Result<AlignedBuffer> {
         assert_eq!(at, block_start(at));
+        turns::note_write();
         let buffer = Rc::new(buffer.0);
         // A short write is no failure of the device. Writing again completes it or shows the cause.
         for _ in 0..3 {

@@ -1,12 +1,14 @@
 //! The real platform: glommio executors on io_uring. All of the crate's `unsafe` lives under this module.
 #![allow(unsafe_code)]
 
+mod copy;
 mod executor;
 mod file;
 pub mod host;
 mod lent;
 mod readiness;
 mod stream;
+mod turns;
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
@@ -63,14 +65,20 @@ impl Platform for Uring {
         executor::spawn(priority, task);
     }
 
-    async fn sleep(time: Duration) {
-        // `Instant` overflows on the longest durations that settings allow.
-        const TEN_YEARS: Duration = Duration::from_secs(10 * 365 * 86_400);
-        glommio::timer::sleep(time.min(TEN_YEARS)).await;
+    fn sleep(time: Duration) -> impl Future<Output = ()> {
+        executor::sleep(time)
     }
 
-    async fn share_core() {
-        executor::share_core().await;
+    fn share_core() -> impl Future<Output = ()> {
+        turns::share_core()
+    }
+
+    fn make_way() -> impl Future<Output = ()> {
+        turns::make_way()
+    }
+
+    fn copy(to: &mut [u8], from: &[u8]) {
+        copy::copy(to, from);
     }
 
     fn buffer(bytes: usize) -> Self::Buffer {

@@ -143,7 +143,9 @@ impl Watch {
                 }
             }
         }
-        state.reader = Some(context.waker().clone());
+        if !state.reader.as_ref().is_some_and(|waker| waker.will_wake(context.waker())) {
+            state.reader = Some(context.waker().clone());
+        }
         Poll::Pending
     }
 

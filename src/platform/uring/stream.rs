@@ -10,7 +10,11 @@ use socket2::{Domain, Socket, Type};
 
 use super::file::cause;
 use super::readiness::Watch;
+use super::turns;
 use crate::platform::Stream;
+
+/// For one call on a shard that takes produces, which would wait while the kernel copies megabytes.
+const WRITE_MAX_BYTES: usize = 128 << 10;
 
 pub struct UringStream {
     socket: Socket,
@@ -68,6 +72,11 @@ impl Stream for UringStream {
     }
 
     async fn write(&self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        let capped = first_bytes(slices, WRITE_MAX_BYTES).filter(|_| turns::expects_writes());
+        if capped.is_some() {
+            turns::make_way().await;
+        }
+        let slices = capped.as_deref().unwrap_or(slices);
         let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
         poll_fn(|context| {
             self.watch.poll_written(context, self.socket.send_vectored_with_flags(slices, flags))
@@ -78,6 +87,17 @@ impl Stream for UringStream {
     fn close(&self) {
         self.socket.shutdown(Shutdown::Both).ok();
     }
+}
+
+/// `None` if the slices hold no more than `bytes`.
+fn first_bytes<'a>(slices: &'a [IoSlice<'_>], mut bytes: usize) -> Option<Vec<IoSlice<'a>>> {
+    for (index, slice) in slices.iter().enumerate() {
+        if slice.len() > bytes {
+            return Some([&slices[..index], &[IoSlice::new(&slice[..bytes])]].concat());
+        }
+        bytes -= slice.len();
+    }
+    None
 }
 
 /// Listens on `host`, or on every interface if it is empty.
@@ -103,4 +123,20 @@ pub fn listen(host: &str, port: u16, backlog: i32) -> io::Result<TcpListener> {
     // IPv4 first, as the JVM chooses, so that `localhost` serves the clients it served under Kafka.
     let address = (host, port).to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6);
     bind(address.ok_or_else(|| io::Error::other("the name has no address"))?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_write_is_cut_at_exactly_its_limit() {
+        let slices = [IoSlice::new(b"abc"), IoSlice::new(b"defg")];
+        for bytes in 1..7 {
+            let sent: Vec<u8> =
+                first_bytes(&slices, bytes).unwrap().iter().flat_map(|it| it.to_vec()).collect();
+            assert_eq!(sent, b"abcdefg"[..bytes]);
+        }
+        assert!(first_bytes(&slices, 7).is_none());
+    }
 }

@@ -149,7 +149,7 @@ impl<P: Platform> Compactor<P> {
     ) -> Result<Offset, Halt> {
         let from = left.start;
         while !left.is_empty() {
-            for batch in source.read(&mut left).await?.iter().flat_map(|slice| batches(slice)) {
+            for batch in batches(&source.read(&mut left).await?) {
                 let expanded = self.inflater.expand::<P>(batch.header, batch.body()).await?;
                 for (count, record) in Records::new(&expanded.body).enumerate() {
                     let record = record?;
@@ -178,7 +178,7 @@ impl<P: Platform> Compactor<P> {
             return Err(Halt::Unread);
         }
         while !left.is_empty() {
-            for batch in source.read(&mut left).await?.iter().flat_map(|slice| batches(slice)) {
+            for batch in batches(&source.read(&mut left).await?) {
                 let must_stay = batch.header.next_offset() == group.offsets.end
                     || source.log.derived.borrow().rests_on(batch.header, source.committed);
                 if let Some(kept) = sieve.sift::<P>(batch, must_stay, &self.inflater).await? {
@@ -199,16 +199,16 @@ struct Source<'a, P: Platform> {
 }
 
 impl<P: Platform> Source<'_, P> {
-    /// The next batches of `left`, which then starts after them. None if memory is short just now.
-    async fn read(&self, left: &mut Range<Offset>) -> Result<Vec<Bytes>, ReadError> {
+    /// The next batches of `left`, which then starts after them. Empty if memory is short just now.
+    async fn read(&self, left: &mut Range<Offset>) -> Result<Bytes, ReadError> {
         let limits = ReadLimits { below: left.end, max_bytes: READ_BYTES, at_least_one: true };
-        let slices = self.log.read(left.start, limits).await?.slices;
+        let read = self.log.read(left.start, limits).await?.joined();
         if self.log.cuts.get() != self.cuts {
             return Err(ReadError::Gone);
         }
-        if let Some(last) = slices.last().and_then(|slice| batches(slice).last()) {
+        if let Some(last) = batches(&read).last() {
             left.start = last.header.next_offset();
         }
-        Ok(slices)
+        Ok(read)
     }
 }

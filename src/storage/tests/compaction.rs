@@ -34,9 +34,9 @@ async fn append(log: &Rc<Log<Sim>>, entries: &[Entry], codec: Codec) {
 async fn entries_from(log: &Rc<Log<Sim>>, mut from: Offset) -> Result<BTreeMap<i64, Entry>, ReadError> {
     let (mut entries, below) = (BTreeMap::new(), log.durable());
     while from < below {
-        let slices = log.read(from, ReadLimits { below, max_bytes: 1500, at_least_one: true }).await?.slices;
-        assert!(!slices.is_empty(), "a consumer stalls at {from}");
-        for batch in slices.iter().flat_map(|slice| batches(slice)) {
+        let read = log.read(from, ReadLimits { below, max_bytes: 1500, at_least_one: true }).await?.joined();
+        assert!(!read.is_empty(), "a consumer stalls at {from}");
+        for batch in batches(&read) {
             let inflater = crate::record::Inflater::default();
             let expanded = inflater.expand::<Sim>(batch.header, batch.body()).await.unwrap();
             let records = Records::new(&expanded.body).map(Result::unwrap);

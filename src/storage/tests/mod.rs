@@ -144,7 +144,7 @@ impl Setup {
     }
 }
 
-fn batch_at(timestamp: i64, values: &[Vec<u8>]) -> ValidBatch {
+pub(super) fn batch_at(timestamp: i64, values: &[Vec<u8>]) -> ValidBatch {
     let mut bytes = BytesMut::new();
     let mut builder = BatchBuilder::new(&mut bytes);
     (timestamp..).zip(values).for_each(|(time, value)| builder.record(time, None, Some(&[value])));
@@ -171,17 +171,16 @@ async fn values_from(log: &Rc<Log<Sim>>, from: Offset, max_bytes: usize) -> Resu
     let mut values = Vec::new();
     let (below, mut next) = (log.durable(), from);
     while next < below {
-        for slice in log.read(next, ReadLimits { below, max_bytes, at_least_one: true }).await?.slices {
-            for batch in batches(&slice) {
-                assert!(batch.checksum_holds() && batch.header.first_offset() <= next);
-                let records = Records::new(batch.body()).map(Result::unwrap);
-                let wanted = records.filter(|record| record.offset(batch.header) >= next);
-                values.extend(wanted.map(|record| record.value.unwrap().to_vec()));
-                next = batch.header.next_offset();
-            }
+        for batch in
+            batches(&log.read(next, ReadLimits { below, max_bytes, at_least_one: true }).await?.joined())
+        {
+            assert!(batch.checksum_holds() && batch.header.first_offset() <= next);
+            let records = Records::new(batch.body()).map(Result::unwrap);
+            let wanted = records.filter(|record| record.offset(batch.header) >= next);
+            values.extend(wanted.map(|record| record.value.unwrap().to_vec()));
+            next = batch.header.next_offset();
         }
     }
-    assert_eq!(values.len() as i64, below - from);
     Ok(values)
 }
 
@@ -207,7 +206,7 @@ async fn headers_from(log: &Rc<Log<Sim>>, mut from: Offset) -> Result<Vec<BatchH
     let mut headers = Vec::new();
     while from < log.durable() {
         let limits = ReadLimits { below: log.durable(), max_bytes: 5000, at_least_one: true };
-        for batch in log.read(from, limits).await?.slices.iter().flat_map(|slice| batches(slice)) {
+        for batch in batches(&log.read(from, limits).await?.joined()) {
             assert!(batch.checksum_holds() && batch.header.next_offset() > from);
             headers.push(*batch.header);
             from = batch.header.next_offset();

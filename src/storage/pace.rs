@@ -1,0 +1,206 @@
+//! Keeps a shard's background writes and cold reads out of the way of its commits.
+//!
+//! A commit waits for whatever the drive was given before it. Partitions under an even load fall due
+//! together, so unpaced they would hand it megabytes at once. Instead each commit earns a little credit, which
+//! is spent straight after it, when the next is furthest away. Cold reads are not rationed, but while there
+//! are commits the drive gets only a few small ones at a time.
+
+use std::cell::Cell;
+use std::ops::RangeInclusive;
+use std::time::{Duration, Instant};
+
+use futures_lite::future::or;
+
+use crate::platform::{Budget, Charge, Platform, Signal};
+
+/// What a sync costs the drive, as bytes written.
+pub const SYNC_COST_BYTES: usize = 32 << 10;
+/// A commit's bytes are written again to their segments, and a growing journal zeroes as many. The rest is slack.
+const CREDIT_PER_BYTE: usize = 3;
+/// Small writes delay a commit least, and large ones cost the least CPU. Pieces follow the size of commits.
+const PIECE_BYTES: RangeInclusive<usize> = (64 << 10)..=(512 << 10);
+const COMMITS_PER_PIECE: usize = 4;
+/// After so long without a commit, there is nobody to make way for.
+const QUIET: Duration = Duration::from_millis(2);
+
+/// Cold reads may have twice as much in flight as commits do, within these bounds, so a reader always gains.
+const READ_DEPTH_BYTES: RangeInclusive<usize> = (64 << 10)..=(8 << 20);
+const READ_PIECE_MAX_BYTES: usize = 1 << 20;
+/// For so long after a commit, cold reads expect another.
+const COMMITS_EXPECTED: Duration = Duration::from_secs(1);
+
+pub struct Pace {
+    /// Below zero after a write that was larger than what was left.
+    credit_bytes: Cell<isize>,
+    in_flight_bytes: Cell<usize>,
+    /// A moving average of what is in flight once a commit has started.
+    commit_bytes: Cell<usize>,
+    last_commit: Cell<Option<Instant>>,
+    hurried: Cell<bool>,
+    line: Budget,
+    reads: Budget,
+    changed: Signal,
+}
+
+impl Default for Pace {
+    fn default() -> Self {
+        Self {
+            credit_bytes: Cell::new(0),
+            commit_bytes: Cell::new(0),
+            in_flight_bytes: Cell::new(0),
+            last_commit: Cell::new(None),
+            hurried: Cell::new(false),
+            line: Budget::new(1),
+            reads: Budget::new(*READ_DEPTH_BYTES.end()),
+            changed: Signal::default(),
+        }
+    }
+}
+
+impl Pace {
+    /// Carries out a commit of so many bytes.
+    pub async fn commit<P: Platform, T>(&self, bytes: usize, write: impl Future<Output = T>) -> T {
+        self.in_flight_bytes.update(|total| total + bytes);
+        self.commit_bytes.update(|average| (7 * average + self.in_flight_bytes.get()) / 8);
+        let written = write.await;
+        self.in_flight_bytes.update(|total| total - bytes);
+        self.last_commit.set(Some(P::now()));
+        // Credit that was not used lapses, or it would add up to a burst.
+        let earned = (CREDIT_PER_BYTE * bytes + SYNC_COST_BYTES) as isize;
+        self.credit_bytes.update(|credit| credit.min(0) + earned);
+        self.changed.raise();
+        written
+    }
+
+    /// While room is running out, background writes do not wait.
+    pub fn set_hurried(&self, hurried: bool) {
+        if self.hurried.replace(hurried) != hurried {
+            self.changed.raise();
+        }
+    }
+
+    /// How much is worth a background write at present.
+    pub fn piece_bytes(&self) -> usize {
+        (COMMITS_PER_PIECE * self.commit_bytes.get()).clamp(*PIECE_BYTES.start(), *PIECE_BYTES.end())
+    }
+
+    fn read_depth_bytes<P: Platform>(&self) -> usize {
+        let (least, most) = READ_DEPTH_BYTES.into_inner();
+        let expects_commits = self.last_commit.get().is_some_and(|last| P::now() - last < COMMITS_EXPECTED);
+        if expects_commits { (2 * self.commit_bytes.get()).clamp(least, most) } else { most }
+    }
+
+    pub fn read_piece_bytes<P: Platform>(&self) -> usize {
+        self.read_depth_bytes::<P>().min(READ_PIECE_MAX_BYTES)
+    }
+
+    /// Waits until the drive may have so much more to read. A smaller depth makes each byte count for more.
+    pub async fn read_slot<P: Platform>(&self, bytes: usize) -> Charge {
+        self.reads.charge(bytes * (self.reads.limit() / self.read_depth_bytes::<P>())).await
+    }
+
+    /// Waits for a good moment to write so many bytes, first come first served.
+    pub async fn turn<P: Platform>(&self, bytes: usize) {
+        let _first = self.line.charge(1).await;
+        while self.credit_bytes.get() <= 0 {
+            let since_commit = self.last_commit.get().map_or(QUIET, |last| P::now() - last);
+            match QUIET.saturating_sub(since_commit) {
+                _ if self.hurried.get() => return,
+                _ if self.in_flight_bytes.get() > 0 => self.changed.next().await,
+                Duration::ZERO => return,
+                until_quiet => or(self.changed.next(), P::sleep(until_quiet)).await,
+            }
+        }
+        self.credit_bytes.update(|credit| credit - bytes as isize);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+
+    use futures_util::FutureExt;
+
+    use super::*;
+    use crate::platform::sim::{Disk, Sim};
+
+    fn with_pace(test: impl AsyncFnOnce(&Pace) + 'static) {
+        Sim::run(1, Disk::default(), async { test(&Pace::default()).await });
+    }
+
+    async fn commit(pace: &Pace, bytes: usize) {
+        pace.commit::<Sim, _>(bytes, async {}).await;
+    }
+
+    /// How many writes of this size may start at once.
+    fn turns_now(pace: &Pace, bytes: usize) -> usize {
+        (0..1000).take_while(|_| pace.turn::<Sim>(bytes).now_or_never().is_some()).count()
+    }
+
+    #[test]
+    fn small_commits_let_one_background_write_through_however_long_none_was_wanted() {
+        with_pace(async |pace| {
+            for _ in 0..100 {
+                commit(pace, 8 << 10).await;
+            }
+            assert_eq!(turns_now(pace, pace.piece_bytes()), 1);
+        });
+    }
+
+    #[test]
+    fn background_writes_keep_up_with_commits_of_any_size() {
+        for bytes in [4 << 10, 100 << 10, 4 << 20] {
+            with_pace(async move |pace| {
+                let mut written = 0;
+                for _ in 0..100 {
+                    commit(pace, bytes).await;
+                    written += pace.piece_bytes() * turns_now(pace, pace.piece_bytes());
+                }
+                assert!(written > 2 * 100 * bytes, "{written} for commits of {bytes}");
+            });
+        }
+    }
+
+    #[test]
+    fn a_background_write_waits_out_a_slow_commit_unless_room_is_running_out() {
+        with_pace(async |pace| {
+            let mut slow = pin!(pace.commit::<Sim, ()>(4096, std::future::pending()));
+            assert!(slow.as_mut().now_or_never().is_none());
+            Sim::sleep(10 * QUIET).await;
+            assert_eq!(turns_now(pace, 1), 0);
+            pace.set_hurried(true);
+            assert_eq!(turns_now(pace, 1 << 20), 1000);
+        });
+    }
+
+    #[test]
+    fn a_quiet_shard_holds_nothing_back() {
+        with_pace(async |pace| {
+            commit(pace, 4096).await;
+            for _ in 0..3 {
+                pace.turn::<Sim>(1 << 20).await;
+            }
+            assert_eq!(turns_now(pace, 1 << 20), 1000);
+        });
+    }
+
+    #[test]
+    fn cold_reads_shrink_beside_small_commits_and_outrun_large_ones() {
+        let in_flight_bytes = |pace: &Pace| {
+            let bytes = pace.read_piece_bytes::<Sim>();
+            let slots: Vec<_> =
+                (0..1000).map_while(|_| pace.read_slot::<Sim>(bytes).now_or_never()).collect();
+            slots.len() * bytes
+        };
+        with_pace(async move |pace| {
+            commit(pace, 12 << 10).await;
+            assert_eq!(in_flight_bytes(pace), 64 << 10);
+            Sim::sleep(COMMITS_EXPECTED).await;
+            assert_eq!(in_flight_bytes(pace), 8 << 20);
+            for _ in 0..100 {
+                commit(pace, 2 << 20).await;
+            }
+            assert!(in_flight_bytes(pace) > 2 << 20);
+        });
+    }
+}
