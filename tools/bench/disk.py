@@ -23,6 +23,13 @@ WRITE_VARIANTS: dict[str, dict[str, object]] = {
         "iodepth": 8,
     },
 }
+SYNCED_OVERWRITES: dict[str, object] = {
+    "rw": "write",
+    "size": 64 * MIB,
+    "overwrite": 1,
+    "sync": "dsync",
+    "time_based": 1,
+}
 
 
 def write_bytes_per_second(directory: Path, variant: str, cpu: int, duration_s: int) -> float:
@@ -31,6 +38,13 @@ def write_bytes_per_second(directory: Path, variant: str, cpu: int, duration_s: 
     size_bytes = min(16 * GIB, shutil.disk_usage(directory).free - DISK_RESERVE_BYTES)
     options = {"rw": "write", "bs": MIB, "size": size_bytes // MIB * MIB, "runtime": duration_s}
     options |= {"fdatasync": 8, "end_fsync": 1, **WRITE_VARIANTS[variant]}
+    return float(_fio(directory, cpu, options)["write"]["bw_bytes"])
+
+
+def journal_bytes_per_second(directory: Path, write_bytes: int, cpu: int, duration_s: int) -> float:
+    """O_DSYNC writes over existing blocks, two at a time."""
+    options = {**SYNCED_OVERWRITES, "bs": write_bytes, "runtime": duration_s}
+    options |= {"ioengine": "libaio", "iodepth": 2}
     return float(_fio(directory, cpu, options)["write"]["bw_bytes"])
 
 
@@ -44,8 +58,8 @@ def synced_write_ms(
     directory: Path, write_bytes: int, per_second: int, cpu: int, duration_s: int
 ) -> dict[str, float]:
     """The percentiles of paced O_DSYNC writes over existing blocks, named as the generator does."""
-    options = {"rw": "write", "bs": write_bytes, "size": 64 * MIB, "overwrite": 1, "sync": "dsync"}
-    options |= {"rate_iops": per_second, "time_based": 1, "runtime": duration_s}
+    options = {**SYNCED_OVERWRITES, "bs": write_bytes, "runtime": duration_s}
+    options["rate_iops"] = per_second
     taken_ns = _fio(directory, cpu, options)["write"]["clat_ns"]["percentile"]
     names = {"p50": 50, "p99": 99, "p999": 99.9}
     return {name: taken_ns[f"{percent:f}"] / 1e6 for name, percent in names.items()}

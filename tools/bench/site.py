@@ -98,7 +98,7 @@ class Site:
 
     def warm_up(self, side: Side, workloads: Sequence[Workload]) -> None:
         """A JVM needs both CPUs for this: its compiler takes far longer on a saturated one."""
-        total_s = self.plan.jvm_warmup_s if side.name != WEIRLOG else 1
+        total_s = self.plan.jvm_warmup_s * len(side.brokers) if side.name != WEIRLOG else 1
         for workload in workloads:
             turn_s = math.ceil(total_s / len(workloads))
             say(f"Warming up {side.name} with {turn_s} s of {workload.name}")

@@ -35,7 +35,8 @@ def measure(site: Site, findings: Findings) -> None:
             with site.turn(side), site.topic(side, workload) as topic:
                 site.even_out()
                 runs[side.name].append(_perf_test(site, side, topic, workload))
-            say(f"Java's {workload.name}, {side.name}: {runs[side.name][-1]}")
+            rate = runs[side.name][-1].records_per_second
+            say(f"Java's {workload.name}, {side.name}: {rate:,.0f} records/s")
         own = site.measure(sides[0], workload).report["generator"]["records_per_cpu_second"]
         rows.append(_row(workload, runs[WEIRLOG], runs[DEFAULT_KAFKA], own))
     heading = ["Shape", "weirlog", "Kafka", "weirlog's CPU", "Kafka's CPU"]
@@ -80,8 +81,10 @@ def _follow(site: Site, side: Side, process: subprocess.Popen[str]) -> Run:
     assert process.stdout is not None
     warm_s, first, records = time.monotonic() + CLIENT_WARMUP_S, None, 0
     for line in process.stdout:
-        if (sent := re.match(r"(\d+) records sent", line)) is None:
+        if "Exception" in line:
             raise ToolError(f"kafka-producer-perf-test, against {side.name}, says: {line}")
+        if (sent := re.match(r"(\d+) records sent", line)) is None:
+            continue
         now = sample(side.brokers, process.pid)
         if first is None:
             first = now if now.at_s >= warm_s else None

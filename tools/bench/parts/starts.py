@@ -9,7 +9,7 @@ from bench import machine, offsets
 from bench.findings import Findings, Row, at_most
 from bench.site import WEIRLOG, Side, Site, in_turns, say
 from bench.workloads import BULK, TINY
-from brokers import Broker, wait_until
+from brokers import Broker, ToolError, wait_until
 from reporting import met
 
 IDLE_S = 3
@@ -18,6 +18,7 @@ MEMORY_SHARE_OF_KAFKA = 1 / 10
 RETAINED_BYTES = 10 * 10**9
 RESTART_MAX_MS = 1000
 KILL_AFTER_S = 2
+LOAD_MIN_BYTES = 10**7
 
 
 def empty(site: Site, findings: Findings) -> None:
@@ -56,7 +57,10 @@ def after_kill(site: Site, findings: Findings) -> None:
 def _crash_and_restart(site: Site, broker: Broker, topic: str) -> float:
     """The kill comes under load that fills the journal, which leaves the most to recover."""
     with site.generator.started([broker], topic, TINY.flags()):
+        before = machine.written_bytes(broker.pid)
         time.sleep(KILL_AFTER_S)
+        if machine.written_bytes(broker.pid) - before < LOAD_MIN_BYTES:
+            raise ToolError("the load that weirlog was to be killed under did not run")
         broker.kill()
     machine.drop_from_cache(broker.data_dir.rglob("*"))
     started_s = time.monotonic()

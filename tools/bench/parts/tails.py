@@ -25,7 +25,8 @@ def window_s(site: Site) -> int:
 def window(site: Site, side: Side, topic: str, workload: Workload) -> dict[str, Any]:
     flags = [*workload.flags(), "--duration", f"{window_s(site)}s", "--warmup", "1s"]
     report = site.generator.run(side.brokers, topic, flags)
-    say(f"{workload.name}, {side.name}: {report['end_to_end']['latency_us']} µs")
+    taken = (f"{label} {latency_ms(report, name):.2f}" for name, label in PERCENTILES.items())
+    say(f"{workload.name}, {side.name}: {', '.join(taken)} ms")
     return report
 
 
@@ -41,6 +42,10 @@ def measure(site: Site, findings: Findings, workload: Workload) -> None:
         topics = {
             side.name: cleanup.enter_context(site.lasting_topic(side, workload)) for side in sides
         }
+        for side in sides[:2]:
+            # Unmeasured, so that the JVM has compiled this workload's paths.
+            with site.turn(side):
+                window(site, side, topics[side.name], workload)
         for side in in_turns(sides, site.plan.rounds * WINDOWS_PER_ROUND):
             # Durable Kafka is there for scale, and has no target that rests on it.
             if side.name == DURABLE_KAFKA and len(reports[side.name]) == site.plan.rounds:

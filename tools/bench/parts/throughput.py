@@ -1,8 +1,9 @@
 """The unpaced workloads on one broker, beside the disk and loopback."""
 
 from collections import defaultdict
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from statistics import median
+from typing import Self
 
 from bench import disk, loopback, machine
 from bench.findings import Findings, Row, at_least, at_most
@@ -23,20 +24,50 @@ LIMIT_S = 3
 Runs = dict[str, list[Measurement]]
 
 
+@dataclass(frozen=True)
+class Shape:
+    connections: int
+    in_flight: int
+    request_records: int
+    record_bytes: int
+    request_bytes: int
+
+    @classmethod
+    def of(cls, run: Measurement) -> Self:
+        given = run.report["settings"]
+        batches, record_bytes = given["batches_per_request"], given["record_size"]
+        records = batches * given["batch_size"]
+        # With about what the protocol adds to each record and batch.
+        request_bytes = records * (record_bytes + 9) + batches * 68
+        return cls(given["producers"], given["in_flight"], records, record_bytes, request_bytes)
+
+    def rate(self, workload: Workload, request_bytes_per_second: float) -> float:
+        records = request_bytes_per_second / self.request_bytes * self.request_records
+        return workload.rate(records, records * self.record_bytes)
+
+
 def measure(site: Site, findings: Findings, workload: Workload) -> None:
     sides = [site.side(name) for name in (WEIRLOG, DEFAULT_KAFKA, DURABLE_KAFKA, KAFKA_AGAIN)]
     runs: Runs = defaultdict(list)
     network: list[float] = []
+    journal: list[float] = []
     fio: dict[str, list[float]] = defaultdict(list)
     for side in in_turns(sides, site.plan.rounds):
         runs[side.name].append(site.measure(side, workload))
         if side.name == WEIRLOG:
-            network.append(_loopback_rate(site, workload, runs[WEIRLOG][-1]))
-            for variant in disk.WRITE_VARIANTS if workload == BULK else ():
-                fio[variant].append(_fio_rate(site, variant))
+            shape = Shape.of(runs[WEIRLOG][-1])
+            network.append(_loopback_rate(site, workload, shape))
+            if workload in (KEYED, TINY):
+                journal.append(_journal_bytes_per_second(site, shape))
+            for variant in disk.WRITE_VARIANTS if workload != CHATTY else ():
+                fio[variant].append(_new_bytes_per_second(site, variant))
 
     rates = {name: [each.rate(workload) for each in taken] for name, taken in runs.items()}
     row = Row(f"{workload.name}, {workload.unit}", rates, limit=network, in_chart=True)
+    if journal:
+        # Each byte goes to the journal, and then to new blocks of its segment.
+        both = zip(journal, max(fio.values(), key=median), strict=True)
+        row = replace(row, limit=[shape.rate(workload, 1 / (1 / a + 1 / b)) for a, b in both])
     if workload == BULK:
         findings.rows += _bulk_rows(row, runs, fio, findings)
     else:
@@ -45,24 +76,29 @@ def measure(site: Site, findings: Findings, workload: Workload) -> None:
     _add_usage(findings, workload, runs, network)
 
 
-def _loopback_rate(site: Site, workload: Workload, ours: Measurement) -> float:
-    shape = ours.report["settings"]
-    records = shape["batch_size"] * shape["batches_per_request"]
-    # With about what the protocol adds to each record, batch and request.
-    size = records * (shape["record_size"] + 9) + shape["batches_per_request"] * 68 + 50
+def _loopback_rate(site: Site, workload: Workload, shape: Shape) -> float:
     requests = loopback.requests_per_second(
-        shape["producers"], shape["in_flight"], size, site.plan.broker_cpu, LIMIT_S
+        shape.connections, shape.in_flight, shape.request_bytes, site.plan.broker_cpu, LIMIT_S
     )
-    return workload.rate(requests * records, requests * records * shape["record_size"])
+    return shape.rate(workload, requests * shape.request_bytes)
 
 
-def _fio_rate(site: Site, variant: str) -> float:
+def _journal_bytes_per_second(site: Site, shape: Shape) -> float:
+    """With writes of half of what the workload has in flight."""
     machine.settle()
-    plan = site.plan
-    return disk.write_bytes_per_second(site.directory, variant, plan.broker_cpu, LIMIT_S) / 1e6
+    blocks = shape.connections * shape.in_flight * shape.request_bytes // 2 // 4096
+    return disk.journal_bytes_per_second(
+        site.directory, blocks * 4096, site.plan.broker_cpu, LIMIT_S
+    )
+
+
+def _new_bytes_per_second(site: Site, variant: str) -> float:
+    machine.settle()
+    return disk.write_bytes_per_second(site.directory, variant, site.plan.broker_cpu, LIMIT_S)
 
 
 def _bulk_rows(row: Row, runs: Runs, fio: dict[str, list[float]], findings: Findings) -> list[Row]:
+    fio = {variant: [rate / 1e6 for rate in rates] for variant, rates in fio.items()}
     best = max(fio.values(), key=median)
     variants = "; ".join(f"{variant}: {spread(rates)}" for variant, rates in fio.items())
     findings.method.append(
