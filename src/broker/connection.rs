@@ -63,8 +63,9 @@ struct Connection<P: Platform, S> {
     /// Requests that have been read and whose replies have not been sent.
     unanswered: Cell<usize>,
     answered: Signal,
-    /// Since when it has waited for the start of a request.
-    silent_since: Cell<Option<Instant>>,
+    between_requests: Cell<bool>,
+    /// When its last reply went out, or it began.
+    answered_at: Cell<Instant>,
 }
 
 /// Replies that are ready and not yet sent.
@@ -91,7 +92,8 @@ pub async fn serve<P: Platform>(
         replies: RefCell::default(),
         unanswered: Cell::new(0),
         answered: Signal::default(),
-        silent_since: Cell::new(None),
+        between_requests: Cell::new(false),
+        answered_at: Cell::new(P::now()),
     };
     shard.connections.set(shard.connections.get() + 1);
     let stopped = async {
@@ -127,8 +129,8 @@ impl<P: Platform, S: Stream> Connection<P, S> {
         let mut silence = Duration::ZERO;
         while silence < limit {
             P::sleep(limit - silence).await;
-            let since = self.silent_since.get().filter(|_| self.unanswered.get() == 0);
-            silence = since.map_or(Duration::ZERO, |since| P::now() - since);
+            let is_idle = self.between_requests.get() && self.unanswered.get() == 0;
+            silence = if is_idle { P::now() - self.answered_at.get() } else { Duration::ZERO };
         }
         Err(End::Quiet)
     }
@@ -173,9 +175,9 @@ impl<P: Platform, S: Stream> Connection<P, S> {
     }
 
     async fn next_size(&self, frames: &mut FrameReader) -> Result<usize, End> {
-        self.silent_since.set(Some(P::now()));
+        self.between_requests.set(true);
         let size = frames.size(&self.stream, self.shard.node.config.request_max_bytes).await;
-        self.silent_since.set(None);
+        self.between_requests.set(false);
         Ok(size?)
     }
 
@@ -248,6 +250,7 @@ impl<P: Platform, S: Stream> Connection<P, S> {
         }
         sent.ok_or(End::SlowReader)?.map_err(FrameError::Io)?;
         self.unanswered.set(self.unanswered.get() - answered);
+        self.answered_at.set(P::now());
         self.answered.raise();
         Ok(())
     }

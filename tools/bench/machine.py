@@ -41,15 +41,18 @@ def cpu_seconds(pid: int) -> float:
     return sum(map(int, _stat(pid)[11:13])) / os.sysconf("SC_CLK_TCK")
 
 
+# Kernel workers come and go, and the time of one that has gone must stay in the total.
+_kernel_threads_s: dict[str, float] = {}
+
+
 def kernel_threads_cpu_seconds() -> float:
     """Write-back, reclaim, I/O completion and the rest. A container sees none of them."""
-    total_s = 0.0
     with suppress(OSError):
         if Path("/proc/2/comm").read_text() == "kthreadd\n":
             for pid in Path("/proc/2/task/2/children").read_text().split():
                 with suppress(OSError):
-                    total_s += cpu_seconds(int(pid))
-    return total_s
+                    _kernel_threads_s[pid] = cpu_seconds(int(pid))
+    return sum(_kernel_threads_s.values())
 
 
 def written_bytes(pid: int) -> int:
