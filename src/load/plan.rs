@@ -76,9 +76,11 @@ fn check_topic(settings: &Settings, topic: &Topic) -> Result<()> {
         ("--replication-factor", settings.replication_factor, replicas),
     ] {
         let asked = asked.unwrap_or(found);
+        let source = settings.workload.filter(|_| flag == "--partitions");
+        let source = source.map(|workload| format!(" (in workload {workload})")).unwrap_or_default();
         ensure!(
             asked == found,
-            "{flag} {asked} contradicts topic {name}, which has {found}: give {flag} {found}, or name another topic"
+            "{flag} {asked}{source} contradicts topic {name}, which has {found}: give {flag} {found}, or name another topic"
         );
     }
     let leaders = topic.by_leader().len();

@@ -62,7 +62,7 @@ impl<'a> Progress<'a> {
         }
         if self.last_time >= window.end {
             line += "  (draining)";
-        } else if self.last_time < window.start {
+        } else if (self.last_time + now) / 2 < window.start {
             let has_backlog = self.settings.backlog_bytes.is_some();
             line += if has_backlog { "  (writing the backlog)" } else { "  (warming up)" };
         }

@@ -31,6 +31,10 @@ use crate::types::{Position, uuid_text};
 /// Direct I/O moves whole blocks of this size, at multiples of it.
 pub const BLOCK_BYTES: usize = 4096;
 
+/// For so long after a write, bulk work makes way for the next. Much longer, and a trickle of writes would slow
+/// readers all the time.
+pub const WRITES_EXPECTED: Duration = Duration::from_millis(20);
+
 /// The start of the block that holds `position`.
 pub fn block_start(position: Position) -> Position {
     Position(position.0 - position.0 % BLOCK_BYTES as u64)

@@ -27,6 +27,7 @@ pub async fn run<P: Platform>(shared: &Shared<P>, journal: &Journal<P>) -> io::R
         shared.check()?;
         let body_bytes = sort_waiting(shared, &mut small);
         if small.is_empty() {
+            shared.pace.set_hurried(used_percent(shared, journal) > HURRY_PERCENT);
             continue;
         }
         let bytes = commit_bytes(body_bytes);
@@ -45,8 +46,7 @@ pub async fn run<P: Platform>(shared: &Shared<P>, journal: &Journal<P>) -> io::R
             }
             None => small.drain(..).for_each(|(log, _)| commit_directly(log)),
         }
-        let used_percent =
-            journal.used_percent().max(100 * shared.unwritten.used() / shared.unwritten.limit());
+        let used_percent = used_percent(shared, journal);
         if used_percent > CHECKPOINT_PERCENT {
             shared.request_checkpoint();
         }
@@ -55,6 +55,10 @@ pub async fn run<P: Platform>(shared: &Shared<P>, journal: &Journal<P>) -> io::R
             shared.chores.raise();
         }
     }
+}
+
+fn used_percent<P: Platform>(shared: &Shared<P>, journal: &Journal<P>) -> usize {
+    journal.used_percent().max(100 * shared.unwritten.used() / shared.unwritten.limit())
 }
 
 /// Starts the direct commits, and collects the logs for one journal commit. Returns the size of its entries.

@@ -195,6 +195,8 @@ impl<P: Platform> Log<P> {
 
     /// Waits for the reads from disk to end, and holds back new ones until the charge is dropped.
     pub(super) async fn exclude_reads(&self) -> Charge {
+        // First too, so that their read-ahead is not waited for.
+        self.state.borrow_mut().cursors.clear();
         let all = self.read_turns.charge(self.read_turns.limit()).await;
         self.state.borrow_mut().cursors.clear();
         all

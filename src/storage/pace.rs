@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use futures_lite::future::or;
 
-use crate::platform::{Budget, Charge, Platform, Signal};
+use crate::platform::{Budget, Charge, Platform, Signal, WRITES_EXPECTED};
 
 /// What a sync costs the drive, as bytes written.
 pub const SYNC_COST_BYTES: usize = 32 << 10;
@@ -26,8 +26,6 @@ const QUIET: Duration = Duration::from_millis(2);
 /// Cold reads may have twice as much in flight as commits do, within these bounds, so a reader always gains.
 const READ_DEPTH_BYTES: RangeInclusive<usize> = (64 << 10)..=(8 << 20);
 const READ_PIECE_MAX_BYTES: usize = 1 << 20;
-/// For so long after a commit, cold reads expect another.
-const COMMITS_EXPECTED: Duration = Duration::from_secs(1);
 
 pub struct Pace {
     /// Below zero after a write that was larger than what was left.
@@ -86,7 +84,7 @@ impl Pace {
 
     fn read_depth_bytes<P: Platform>(&self) -> usize {
         let (least, most) = READ_DEPTH_BYTES.into_inner();
-        let expects_commits = self.last_commit.get().is_some_and(|last| P::now() - last < COMMITS_EXPECTED);
+        let expects_commits = self.last_commit.get().is_some_and(|last| P::now() - last < WRITES_EXPECTED);
         if expects_commits { (2 * self.commit_bytes.get()).clamp(least, most) } else { most }
     }
 
@@ -195,7 +193,8 @@ mod tests {
         with_pace(async move |pace| {
             commit(pace, 12 << 10).await;
             assert_eq!(in_flight_bytes(pace), 64 << 10);
-            Sim::sleep(COMMITS_EXPECTED).await;
+            // A commit every 25 ms is a trickle, which leaves the drive to the reader in between.
+            Sim::sleep(Duration::from_millis(25)).await;
             assert_eq!(in_flight_bytes(pace), 8 << 20);
             for _ in 0..100 {
                 commit(pace, 2 << 20).await;

@@ -10,7 +10,7 @@ use futures_channel::oneshot;
 
 use super::Log;
 use super::window::Window;
-use crate::platform::{Charge, DirectFile, Platform, Priority, block_start, timeout};
+use crate::platform::{Budget, Charge, DirectFile, Platform, Priority, block_start, timeout};
 use crate::record::BatchHeader;
 use crate::types::{Offset, Position};
 
@@ -30,6 +30,8 @@ pub struct Cursor {
     pub window: Window,
     window_bytes: usize,
     used: Instant,
+    /// Its pieces queue for the drive one at a time, so readers take turns however much each has asked for.
+    line: Rc<Budget>,
 }
 
 impl Cursor {
@@ -41,6 +43,7 @@ impl Cursor {
             window: Window::default(),
             window_bytes: 0,
             used: now,
+            line: Rc::new(Budget::new(1)),
         }
     }
 
@@ -95,12 +98,14 @@ impl<P: Platform> Log<P> {
         let end = at + charge.amount();
         while at < end {
             let bytes = end.min(block_start(at + shared.pace.read_piece_bytes::<P>())) - at;
-            let (log, (done, piece)) = (self.clone(), oneshot::channel());
+            let (log, line, (done, piece)) = (self.clone(), cursor.line.clone(), oneshot::channel());
             let (memory, files) = (shared.cold_reads.force(bytes), self.read_turns.force(1));
             cursor.window.expect(piece, bytes);
             P::spawn(Priority::ColdRead, async move {
-                let (_files, _slot) = (files, log.shared.pace.read_slot::<P>(bytes).await);
+                let (_files, first) = (files, line.charge(1).await);
                 if !done.is_canceled() {
+                    let _slot = log.shared.pace.read_slot::<P>(bytes).await;
+                    drop(first);
                     let read = async { log.segment_file(segment).await?.read(at, bytes).await };
                     done.send(read.await.map(|piece| memory.attach(piece))).ok();
                 }

@@ -115,7 +115,8 @@ impl Addresses {
                 .remove(0)
                 .partition_responses
                 .remove(0);
-            assert!([0, 3, 6, 7, 19, 20, 56].contains(&answer.error_code), "{answer:?}");
+            // A leader that thaws may answer 45 before it learns of its successor. A real gap would last.
+            assert!([0, 3, 6, 7, 19, 20, 45, 56].contains(&answer.error_code), "{answer:?}");
             (answer.error_code == 0).then_some(answer.base_offset)
         })
     }

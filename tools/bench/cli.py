@@ -132,6 +132,8 @@ def _method(site: Site) -> list[str]:
 
 def _publish(arguments: argparse.Namespace, findings: Findings) -> None:
     print(report.markdown(findings))
+    if not findings.rows and not findings.sections:
+        return
     if arguments.json:
         arguments.json.write_text(json.dumps(asdict(findings), indent=2) + "\n")
     if arguments.chart:

@@ -181,5 +181,8 @@ class Site:
         if (kafka := self._brokers.get(DEFAULT_KAFKA)) is None:
             return None
         release = run([KAFKA, "topics", "--version"]).split()[0]
-        java = run([Path(f"/proc/{kafka.pid}/exe").readlink(), "--version"]).splitlines()[0]
+        program = Path(f"/proc/{kafka.pid}/exe")
+        if not program.exists():
+            return f"Kafka {release}"
+        java = run([program.readlink(), "--version"]).splitlines()[0]
         return f"Kafka {release} on {java}"

@@ -4,12 +4,12 @@ use std::cell::Cell;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use crate::platform::WRITES_EXPECTED;
+
 /// How long tasks may run between two looks.
 const TURN: Duration = Duration::from_micros(500);
 /// The same for bulk work on a shard that writes. A produce needs several looks, and waits a turn for each.
 const SHORT_TURN: Duration = Duration::from_micros(50);
-/// For so long after a write to disk, more are expected.
-const WRITES_EXPECTED: Duration = Duration::from_secs(1);
 
 thread_local! {
     static TURN_START: Cell<Instant> = Cell::new(Instant::now());

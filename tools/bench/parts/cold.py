@@ -79,13 +79,11 @@ def _beside_light(
     row = Row("light beside a cold reader, p99, ms", beside, ",.2f", lower_is_better=True)
     growth = row.of(WEIRLOG) / median(alone[WEIRLOG])
     findings.rows.append(replace(row, target=at_most(growth, P99_GROWTH_MAX, "its p99 alone")))
-    each_side = (
-        f"{name} read {spread(rates)} MB/s, and its p99 alone was {spread(alone[name], ',.2f')} ms"
-        for name, rates in read_rates.items()
-    )
+    findings.rows.append(Row("that cold reader, MB/s", read_rates))
+    each_side = (f"{spread(taken, ',.2f')} ms for {name}" for name, taken in alone.items())
     findings.method.append(
         "The cold reader beside light shares the generator's CPU, at idle priority. "
-        f"{'; '.join(each_side)}."
+        f"In the same rounds, light's p99 alone was {' and '.join(each_side)}."
     )
 
 

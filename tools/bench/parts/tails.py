@@ -31,7 +31,9 @@ def window(site: Site, side: Side, topic: str, workload: Workload) -> dict[str, 
 
 
 def latency_ms(report: dict[str, Any], percentile: str) -> float:
-    return float(report["end_to_end"]["latency_us"][percentile] / 1000)
+    """A window in which no record arrived counts as its whole length."""
+    micros = report["end_to_end"]["latency_us"][percentile]
+    return float(report["measured_seconds"] * 1000 if micros is None else micros / 1000)
 
 
 def measure(site: Site, findings: Findings, workload: Workload) -> None:

@@ -68,6 +68,12 @@ def measure(site: Site, findings: Findings, workload: Workload) -> None:
         # Each byte goes to the journal, and then to new blocks of its segment.
         both = zip(journal, max(fio.values(), key=median), strict=True)
         row = replace(row, limit=[shape.rate(workload, 1 / (1 / a + 1 / b)) for a, b in both])
+        once = [shape.rate(workload, rate) for rate in max(fio.values(), key=median)]
+        findings.method.append(
+            f"The limit for {workload.name} is worked out from two of fio's rates, as if each byte "
+            "went to the journal and then to its segment, with no overlap. Written only once, in "
+            f"large pieces, fio's rate comes to {spread(once)} {workload.unit}."
+        )
     if workload == BULK:
         findings.rows += _bulk_rows(row, runs, fio, findings)
     else:
@@ -110,16 +116,19 @@ def _bulk_rows(row: Row, runs: Runs, fio: dict[str, list[float]], findings: Find
         for name, taken in runs.items()
     }
     cost = Row("bulk, CPU seconds per GB", costs, ".2f", lower_is_better=True)
+    cheapness = at_most(cost.ratio(), BULK_SHARE_OF_KAFKAS_CPU)
     return [
-        replace(row, limit=best, target=_unless_unsaturated(verdict, runs)),
-        replace(cost, target=at_most(cost.ratio(), BULK_SHARE_OF_KAFKAS_CPU)),
+        replace(row, limit=best, target=verdict),
+        replace(cost, target=_unless_unsaturated(cheapness, runs)),
     ]
 
 
 def _unless_unsaturated(verdict: str, runs: Runs) -> str:
     usages = [each.usage for each in runs[DEFAULT_KAFKA]]
-    if all(each.brokers >= SATURATED_CPU or each.client < UNHURRIED_CPU for each in usages):
+    if all(each.brokers >= SATURATED_CPU for each in usages):
         return verdict
+    if all(each.brokers >= SATURATED_CPU or each.client < UNHURRIED_CPU for each in usages):
+        return f"{verdict}; Kafka used {median(each.brokers for each in usages):.0%} of its core"
     return "**does not count**: Kafka not saturated"
 
 
