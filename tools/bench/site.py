@@ -12,7 +12,7 @@ from typing import TypeVar
 from bench import machine
 from bench.load import Generator, Measurement
 from bench.workloads import BULK, HEAVY, UNPACED, Workload
-from brokers import KAFKA, Broker, Kafka, Weirlog, run, scratch, wait_until
+from brokers import KAFKA, Broker, Kafka, ToolError, Weirlog, run, scratch, wait_until
 
 WARMUP_S = 2
 
@@ -130,7 +130,12 @@ class Site:
     @contextmanager
     def turn(self, side: Side) -> Iterator[None]:
         with machine.thawed(broker.pid for broker in side.brokers if not side.awake_throughout):
-            yield
+            try:
+                yield
+            except ToolError as error:
+                # A client's error seldom says what became of the broker.
+                logs = (f"\n{each.name}'s log ends:\n{each.log_tail()}" for each in side.brokers)
+                raise ToolError(f"{error}{''.join(logs)}") from None
 
     @contextmanager
     def topic(self, side: Side, workload: Workload) -> Iterator[str]:
