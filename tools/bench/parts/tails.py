@@ -8,12 +8,15 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
-from bench import disk
+from bench import disk, machine
 from bench.findings import Findings, Row, at_most
 from bench.site import DEFAULT_KAFKA, DURABLE_KAFKA, KAFKA_AGAIN, WEIRLOG, Side, Site, in_turns, say
 from bench.workloads import HEAVY, LIGHT, Workload
 
 WINDOWS_PER_ROUND = 3
+# A virtual machine may hand idle page cache back to its host, and its disk stalls meanwhile.
+FREED_MAX_BYTES = 256 * machine.MIB
+ATTEMPTS_MAX = 4
 PERCENTILES = {"p50": "p50", "p99": "p99", "p999": "p99.9"}
 SHARES_OF_KAFKA = {(LIGHT, "p99"): 2 / 3, (LIGHT, "p999"): 1 / 3, (HEAVY, "p99"): 1 / 5}
 
@@ -27,6 +30,17 @@ def window(site: Site, side: Side, topic: str, workload: Workload) -> dict[str, 
     report = site.generator.run(side.brokers, topic, flags)
     taken = (f"{label} {latency_ms(report, name):.2f}" for name, label in PERCENTILES.items())
     say(f"{workload.name}, {side.name}: {', '.join(taken)} ms")
+    return report
+
+
+def calm_window(site: Site, side: Side, topic: str, workload: Workload) -> dict[str, Any]:
+    """Repeats a window in which the machine emptied its page cache, whatever the window showed."""
+    for attempt in range(1, ATTEMPTS_MAX + 1):
+        site.even_out()
+        free_bytes = machine.memory_bytes("MemFree")
+        report = window(site, side, topic, workload) | {"attempts": attempt}
+        if machine.memory_bytes("MemFree") - free_bytes < FREED_MAX_BYTES:
+            break
     return report
 
 
@@ -53,8 +67,7 @@ def measure(site: Site, findings: Findings, workload: Workload) -> None:
             if side.name == DURABLE_KAFKA and len(reports[side.name]) == site.plan.rounds:
                 continue
             with site.turn(side):
-                site.even_out()
-                reports[side.name].append(window(site, side, topics[side.name], workload))
+                reports[side.name].append(calm_window(site, side, topics[side.name], workload))
     for _ in range(site.plan.rounds):
         site.even_out()
         limits.append(_disk_latency(site, reports[WEIRLOG][0]["settings"]))
@@ -69,6 +82,11 @@ def measure(site: Site, findings: Findings, workload: Workload) -> None:
         verdict = at_most(row.ratio(), share) if share else ""
         findings.rows.append(replace(row, target=verdict, in_chart=percentile != "p999"))
     for name, taken in reports.items():
+        if repeats := sum(each["attempts"] - 1 for each in taken):
+            findings.method.append(
+                f"{repeats} windows of {workload.name} were repeated for {name}, because the "
+                "machine emptied its page cache meanwhile."
+            )
         if behind := sum(each["saturated"] for each in taken):
             findings.method.append(
                 f"{name} fell behind in {behind} of {len(taken)} windows of {workload.name}."
