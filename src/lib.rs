@@ -10,6 +10,10 @@ mod config;
 
 mod platform;
 
+mod metrics;
+
+mod security;
+
 mod record;
 
 mod protocol;

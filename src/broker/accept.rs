@@ -78,11 +78,15 @@ pub fn start_for_peers(listener: Bound, control: Rc<Control<Quorum>>, limit: usi
         let warning = Rc::new(Seldom::every(WARNING_INTERVAL));
         while let Some((socket, peer, seat)) = accepted.next().await {
             let (control, warning) = (control.clone(), warning.clone());
-            adopt(socket, peer, seat, async move |stream| match control.serve_peer::<Uring>(stream).await {
-                Err(error) if !matches!(error, FrameError::Closed) && warning.is_due(Instant::now()) => {
-                    tracing::warn!("refusing the connection from {peer} to the controller listener: {error}");
+            adopt(socket, peer, seat, async move |stream| {
+                match control.serve_peer::<Uring>(stream, peer.ip().to_canonical()).await {
+                    Err(error) if !matches!(error, FrameError::Closed) && warning.is_due(Instant::now()) => {
+                        tracing::warn!(
+                            "refusing the connection from {peer} to the controller listener: {error}"
+                        );
+                    }
+                    _ => {}
                 }
-                _ => {}
             });
         }
     });

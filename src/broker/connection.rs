@@ -3,7 +3,7 @@
 //! A produce request starts at once, even while earlier ones wait for the disk, so one sync comes to cover
 //! many. Any other request waits for those before it and holds back those behind it, as in Kafka.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::net::SocketAddr;
@@ -17,11 +17,15 @@ use futures_lite::future::{BoxedLocal, or, poll_once};
 use kafka_protocol::messages::ApiKey;
 
 use super::api::{self, Client, ELEMENT_OVERHEAD_BYTES, Reply};
+use super::login::{self, Login};
 use super::replication;
 use super::shard::Shard;
-use crate::peer;
+use crate::config::SaslConfig;
+use crate::metrics;
+use crate::peer::{self, Arrival};
 use crate::platform::{Budget, Charge, Platform, Signal, Stream, timeout};
 use crate::protocol::{BadRequest, FrameError, FrameReader, Gathered, RawRequest};
+use crate::security::is_tls_failure;
 
 /// Produce requests of one connection that may wait for the disk at once.
 const IN_FLIGHT_MAX: usize = 64;
@@ -46,6 +50,8 @@ enum End {
     Request(#[from] BadRequest),
     #[error(transparent)]
     Peer(FrameError),
+    #[error(transparent)]
+    Login(#[from] login::Failed),
     #[error("it sends a request too slowly")]
     SlowSender,
     #[error("it does not read its responses")]
@@ -59,7 +65,7 @@ struct Connection<P: Platform, S> {
     shard: Rc<Shard<P>>,
     client: Rc<Client>,
     stream: S,
-    replies: RefCell<VecDeque<(BoxedLocal<Reply>, Charge)>>,
+    replies: RefCell<VecDeque<(BoxedLocal<Reply>, Owed)>>,
     /// Requests that have been read and whose replies have not been sent.
     unanswered: Cell<usize>,
     answered: Signal,
@@ -68,12 +74,20 @@ struct Connection<P: Platform, S> {
     answered_at: Cell<Instant>,
 }
 
+/// A request whose reply has not been sent.
+struct Owed {
+    key: ApiKey,
+    read_at: Instant,
+    charge: Charge,
+}
+
 /// Replies that are ready and not yet sent.
 #[derive(Default)]
 struct Outgoing {
     bytes: Gathered,
-    /// One for each request answered.
     charges: Vec<Charge>,
+    /// The key of each request answered, and when it was read.
+    requests: Vec<(ApiKey, Instant)>,
     /// About how much of `bytes` is not in the logs' buffers, which have budgets of their own.
     private_bytes: usize,
 }
@@ -85,9 +99,21 @@ pub async fn serve<P: Platform>(
     listener: Arc<str>,
     peer: SocketAddr,
 ) {
+    let login_deadline = P::now() + shard.node.config.security.login_limit;
+    let (stream, principal) = match Box::pin(shard.node.me.security.admit::<P, _>(&listener, stream)).await {
+        Ok(admitted) => admitted,
+        Err(error) if is_tls_failure(&error) => {
+            metrics::note_failed_authentication();
+            if shard.login_warning.is_due(P::now()) {
+                tracing::warn!("closing the connection from {peer}: {error}");
+            }
+            return;
+        }
+        Err(_) => return,
+    };
     let connection = Connection {
         shard: shard.clone(),
-        client: Rc::new(Client { listener, host: peer.ip().to_canonical() }),
+        client: Rc::new(Client { listener, host: peer.ip().to_canonical(), principal: OnceCell::new() }),
         stream,
         replies: RefCell::default(),
         unanswered: Cell::new(0),
@@ -101,12 +127,16 @@ pub async fn serve<P: Platform>(
         Err(End::Quiet)
     };
     let read_then_finish = async {
-        let end = or(or(stopped, connection.until_idle()), connection.read_requests()).await;
+        let end =
+            or(or(stopped, connection.until_idle()), connection.read_requests(principal, login_deadline))
+                .await;
         timeout::<P, _>(PATIENCE, connection.until_unanswered(0)).await;
         end
     };
     match or(read_then_finish, connection.send_replies()).await {
         Ok(()) | Err(End::Quiet | End::Frame(FrameError::Closed | FrameError::Io(_))) => {}
+        Err(End::Login(login::Failed::Frame(FrameError::Closed))) => {}
+        Err(End::Login(_)) if !shard.login_warning.is_due(P::now()) => {}
         // A peer that is refused tries again many times a second.
         Err(End::Peer(_)) if !shard.replication.warning.is_due(P::now()) => {}
         Err(reason) => tracing::warn!("closing the connection from {peer}: {reason}"),
@@ -135,43 +165,81 @@ impl<P: Platform, S: Stream> Connection<P, S> {
         Err(End::Quiet)
     }
 
-    async fn read_requests(&self) -> Result<(), End> {
-        let mut frames = FrameReader::default();
-        self.next_size(&mut frames).await?;
+    /// `principal` is the one that TLS gave, which a login replaces.
+    async fn read_requests(&self, principal: String, login_deadline: Instant) -> Result<(), End> {
+        let (mut frames, Client { listener, host, .. }) = (FrameReader::default(), &*self.client);
+        let sasl = self.shard.node.me.security.sasl(listener);
+        if sasl.is_some() {
+            let size = frames.size(&self.stream, self.shard.node.config.security.login_frame_max_bytes);
+            let left = login_deadline.saturating_duration_since(P::now());
+            timeout::<P, _>(left, size).await.ok_or(End::Quiet)?.map_err(login::Failed::from)?;
+        } else {
+            self.next_size(&mut frames).await?;
+        }
         if peer::is_hello(frames.peek()) {
-            return replication::serve_peer(&self.shard, &self.stream, frames, &self.client.listener)
+            let arrival = Arrival { listener, principal: &principal, host: *host };
+            return replication::serve_peer(&self.shard, &self.stream, frames, arrival)
                 .await
                 .map_err(End::Peer);
         }
         // Until it has registered, what this broker knows of the cluster may be of any age.
         let registered = self.shard.view_changed.until(|| self.shard.view().broker_epoch.is_some());
         timeout::<P, _>(PATIENCE, registered).await.ok_or(End::Quiet)?;
+        let mut session = None;
+        match sasl {
+            Some(config) => session = self.log_in(config, &mut frames, login_deadline).await?.zip(sasl),
+            None => drop(self.client.principal.set(principal)),
+        }
         let mut overlap = true;
         loop {
             // Reading ahead of a waiting request is how we notice that its client has gone.
             let size = self.next_size(&mut frames).await?;
+            let is = |key: ApiKey| frames.peek().starts_with(&(key as i16).to_be_bytes());
+            let is_fetch = is(ApiKey::Fetch);
+            if let Some((end, config)) = session {
+                if is(ApiKey::SaslHandshake) {
+                    self.until_unanswered(0).await;
+                    let deadline = P::now() + self.shard.node.config.security.login_limit;
+                    session = self.log_in(config, &mut frames, deadline).await?.zip(sasl);
+                    continue;
+                } else if P::now() > end {
+                    return Err(login::Failed::Expired.into());
+                }
+            }
             self.until_unanswered(if overlap { IN_FLIGHT_MAX - 1 } else { 0 }).await;
-            let budget = self
-                .shard
-                .request_budget(frames.peek().starts_with(&(ApiKey::Fetch as i16).to_be_bytes()), size);
+            let budget = self.shard.request_budget(is_fetch, size);
             let charge = budget.charge(size + REQUEST_OVERHEAD_BYTES).await;
             // An appended batch is a slice of its frame, so the charge lasts until the batch is durable.
             let frame = charge.attach(self.body(&mut frames, size, budget).await?);
-            let (reply, elements) = match RawRequest::parse(frame) {
+            let read_at = P::now();
+            let (reply, key, elements) = match RawRequest::parse(frame) {
                 Ok(request) => {
                     overlap = request.key == ApiKey::Produce;
-                    let elements = request.elements;
-                    (api::start(&self.shard, &self.client, request).await?, elements)
+                    let (key, elements) = (request.key, request.elements);
+                    (api::start(&self.shard, &self.client, request).await?, key, elements)
                 }
                 Err(BadRequest::ApiVersionsTooNew { correlation_id }) => {
-                    (api::versions_too_new(correlation_id), 0)
+                    (api::versions_too_new(correlation_id), ApiKey::ApiVersions, 0)
                 }
                 Err(bad) => return Err(bad.into()),
             };
-            self.replies.borrow_mut().push_back((reply, budget.force(elements * ELEMENT_OVERHEAD_BYTES)));
+            let owed = Owed { key, read_at, charge: budget.force(elements * ELEMENT_OVERHEAD_BYTES) };
+            self.replies.borrow_mut().push_back((reply, owed));
             self.unanswered.set(self.unanswered.get() + 1);
             P::share_core().await;
         }
+    }
+
+    async fn log_in(
+        &self,
+        config: &SaslConfig,
+        frames: &mut FrameReader,
+        deadline: Instant,
+    ) -> Result<Option<Instant>, End> {
+        let login = Login { shard: &self.shard, client: &self.client, config, stream: &self.stream, frames };
+        let outcome =
+            timeout::<P, _>(deadline.saturating_duration_since(P::now()), Box::pin(login.run())).await;
+        Ok(outcome.ok_or(login::Failed::Slow)??)
     }
 
     async fn next_size(&self, frames: &mut FrameReader) -> Result<usize, End> {
@@ -198,7 +266,7 @@ impl<P: Platform, S: Stream> Connection<P, S> {
         let mut out = Outgoing::default();
         loop {
             let next = self.replies.borrow_mut().pop_front();
-            let Some((mut pending, charge)) = next else {
+            let Some((mut pending, Owed { key, read_at, charge })) = next else {
                 self.flush(&mut out).await?;
                 // It needs no waker: the reader is in the same task, and is always polled just before.
                 poll_fn(|_| if self.replies.borrow().is_empty() { Poll::Pending } else { Poll::Ready(()) })
@@ -227,6 +295,7 @@ impl<P: Platform, S: Stream> Connection<P, S> {
                 Reply::Close => return self.flush(&mut out).await,
             }
             out.charges.push(charge);
+            out.requests.push((key, read_at));
         }
     }
 
@@ -250,7 +319,9 @@ impl<P: Platform, S: Stream> Connection<P, S> {
         }
         sent.ok_or(End::SlowReader)?.map_err(FrameError::Io)?;
         self.unanswered.set(self.unanswered.get() - answered);
-        self.answered_at.set(P::now());
+        let now = P::now();
+        out.requests.drain(..).for_each(|(key, read_at)| metrics::note_request(key as i16, now - read_at));
+        self.answered_at.set(now);
         self.answered.raise();
         Ok(())
     }

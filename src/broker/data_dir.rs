@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{anyhow, bail};
 
@@ -10,8 +10,27 @@ use anyhow::{anyhow, bail};
 const KAFKAS_FILES: [&str; 3] =
     ["meta.properties", "__cluster_metadata-0", "recovery-point-offset-checkpoint"];
 
+/// The locks are held until the process ends, because after a failure the shards may write until then.
+pub fn claim_all<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> anyhow::Result<()> {
+    let mut claimed: Vec<PathBuf> = Vec::new();
+    for path in paths {
+        let real = || fs::canonicalize(path).or_else(|_| std::path::absolute(path));
+        let own = real()?;
+        if let Some(other) = claimed.iter().find(|other| other.starts_with(&own) || own.starts_with(other)) {
+            bail!(
+                "log.dirs has {} and {}, which are the same or lie one in the other",
+                other.display(),
+                path.display()
+            );
+        }
+        std::mem::forget(claim(path)?);
+        claimed.push(real()?);
+    }
+    Ok(())
+}
+
 /// Creates the directory if need be, and locks it for as long as the returned file is open.
-pub fn claim(path: &Path) -> anyhow::Result<File> {
+fn claim(path: &Path) -> anyhow::Result<File> {
     let shown = path.display();
     if let Some(name) = KAFKAS_FILES.iter().find(|name| path.join(name).exists()) {
         bail!(

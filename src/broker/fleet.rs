@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures_util::future::{join_all, select_all};
 
+use super::drives::Drives;
 use super::mailbox::Mailbox;
 use super::metadata_floor;
 use super::node::Node;
@@ -20,19 +21,22 @@ pub struct Fleet<P: Network>(pub Arc<Node<P>>);
 
 impl<P: Network> Fleet<P> {
     /// Brings the view, and then every shard, up to `image`.
-    pub async fn follow(&self, view: &mut View, image: Image) -> io::Result<()> {
+    pub async fn follow(&self, view: &mut View, drives: &mut Drives, image: Image) -> io::Result<()> {
         let node = &self.0;
         let changes = view.advance(image, &node.config);
         if !changes.opened.is_empty() || !changes.removed.is_empty() {
             metadata_floor::raise::<P>(&node.config.data_dir, &view.image).await?;
         }
+        changes.removed.iter().for_each(|place| drives.forget(place.id));
+        drives.place(changes.opened.iter().map(|(_, spec)| spec.id));
+        drives.save::<P>().await?;
         let (gained, lost) = changes.leaderships;
         if view.image.brokers.len() > 1 && gained + lost > 0 {
             tracing::info!(
                 "leadership changed: this broker takes over {gained} and gives up {lost} partitions"
             );
         }
-        self.publish(view, changes, BTreeMap::new()).await
+        self.publish(view, drives, changes, BTreeMap::new()).await
     }
 
     /// Old replicas go first, since a new one may need the same folder. Owners open their new partitions before
@@ -40,6 +44,7 @@ impl<P: Network> Fleet<P> {
     pub async fn publish(
         &self,
         view: &View,
+        drives: &Drives,
         Changes { opened, reconfigured, assigned, removed, .. }: Changes,
         mut recovered: BTreeMap<PartitionId, RecoveredLog>,
     ) -> io::Result<()> {
@@ -50,8 +55,9 @@ impl<P: Network> Fleet<P> {
         join_all(removals).await.into_iter().collect::<io::Result<()>>()?;
 
         let logs = self.deal(opened.into_iter().map(|(shard, spec)| {
-            let recovered = recovered.remove(&spec.id);
-            (shard, (spec, recovered))
+            let (drive, recovered) =
+                (drives.of(spec.id).expect("it has been placed"), recovered.remove(&spec.id));
+            (shard, (spec, drive, recovered))
         }));
         join_all(
             logs.filter(|(_, logs)| !logs.is_empty())
@@ -94,8 +100,8 @@ impl<P: Network> Fleet<P> {
     pub async fn failure(&self) -> io::Error {
         let failures = self.0.mailboxes.iter().map(|shard| {
             Box::pin(shard.ask(|shard| {
-                let store = shard.store.clone();
-                async move { store.failure().await }
+                let stores = shard.stores.clone();
+                async move { select_all(stores.iter().map(|store| Box::pin(store.failure()))).await.0 }
             }))
         });
         select_all(failures).await.0
@@ -103,11 +109,8 @@ impl<P: Network> Fleet<P> {
 
     /// How long the slowest disk write under way has taken. It completes once every shard has answered.
     pub async fn longest_stall(&self) -> Duration {
-        let stalls = self
-            .0
-            .mailboxes
-            .iter()
-            .map(|shard| shard.ask(|shard| std::future::ready(shard.store.stalled_for())));
+        let stalls =
+            self.0.mailboxes.iter().map(|shard| shard.ask(|shard| std::future::ready(shard.stalled_for())));
         join_all(stalls).await.into_iter().max().unwrap_or_default()
     }
 

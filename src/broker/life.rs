@@ -6,29 +6,26 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::convert::Infallible;
-use std::io;
 use std::pin::pin;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{anyhow, bail};
 use futures_lite::future::{or, try_zip};
 use futures_util::FutureExt;
 use uuid::Uuid;
 
+use super::drives::Drives;
+use super::first_user;
 use super::fleet::Fleet;
-use super::mailbox::Mailbox;
-use super::metadata_floor;
-use super::node::Node;
 use super::plan::Plan;
-use super::shard::Shard;
+pub use super::startup::Runner;
+use super::startup::{Past, start};
 use super::view::View;
 use crate::cluster::{Control, Image, Leave, MetadataLog, Register, Registration};
 use crate::config::{Endpoint, NO_OVERRIDES};
-use crate::partition::Producers;
-use crate::platform::{Network, Seldom, random_uuid, timeout};
+use crate::platform::{Network, Seldom, Signal, random_uuid, timeout};
 use crate::storage;
 
 /// How long a stop waits to hand over its partitions, if there is a controller to take them.
@@ -42,20 +39,12 @@ const STALL_LIMIT: Duration = Duration::from_secs(5);
 /// A leader that hears nobody for this long beyond its session stops serving.
 const CUT_OFF_MARGIN: Duration = Duration::from_secs(2);
 
-/// What differs between a real host and a simulated one.
-pub trait Runner<P: Network> {
-    /// The shard runs until the process ends.
-    fn start_shard(&self, id: usize, main: impl AsyncFnOnce() + Send + 'static) -> io::Result<()>;
-    fn accept_clients(&self, node: &Arc<Node<P>>) -> io::Result<()>;
-    /// The node has joined its cluster, and serves.
-    fn ready(&self);
-}
-
 /// Serves until `stop` completes, and then stops cleanly. The process must end when this returns.
 /// `listeners` has the advertised address of each listener for clients.
 pub async fn run<P: Network, L: MetadataLog>(
     control: Rc<Control<L>>,
     directory: Uuid,
+    mut drives: Drives,
     plan: Plan,
     listeners: BTreeMap<String, Endpoint>,
     runner: &impl Runner<P>,
@@ -82,58 +71,19 @@ pub async fn run<P: Network, L: MetadataLog>(
             inter_broker_listener: config.cluster.inter_broker_listener.clone(),
             min_isr: Image::default().settings(config, control.me.node).topic_config(&NO_OVERRIDES).min_isr,
         };
-        let (fleet, view, clean_from) = start(&control, plan, registration.incarnation, runner).await?;
+        let (fleet, view, past) =
+            start(&control, plan, &mut drives, registration.incarnation, runner).await?;
         let broker = Broker { control: &control, fleet, registration };
         let failure = async {
             Err(anyhow!("stopping, so that nothing unsafe is acknowledged: {}", broker.fleet.failure().await))
         };
-        or(failure, broker.live(view, clean_from, runner, stop)).await
+        or(failure, broker.live(view, drives, past, runner, stop)).await
     };
     // Boxed, because unoptimised builds copy these large futures on the stack.
     or(Box::pin(async { Err(control.run::<P>().await) }), Box::pin(live)).await?;
     control.log.close().await;
     tracing::info!("stopped");
     Ok(())
-}
-
-/// Recovers the logs and starts the shards. Returns the incarnation that stopped cleanly before, if one did.
-async fn start<P: Network, L: MetadataLog>(
-    control: &Control<L>,
-    plan: Plan,
-    incarnation: Uuid,
-    runner: &impl Runner<P>,
-) -> anyhow::Result<(Fleet<P>, View, Option<Uuid>)> {
-    let (started, config, image) = (P::now(), &control.config, control.log.image());
-    let (dir, shards) = (&config.data_dir, plan.cpus.len());
-    metadata_floor::check::<P>(dir, &image).await?;
-    // Recovery finishes deletions, which older metadata must not undo.
-    metadata_floor::raise::<P>(dir, &image).await?;
-    let mut view = View::new(control.me.node, incarnation, shards);
-    let changes = view.advance(image, config);
-    let specs: Vec<_> = changes.opened.iter().map(|(_, spec)| spec.clone()).collect();
-    let recovered = storage::recover::<P, Producers>(dir, &specs, shards, &plan.storage).await;
-    let recovered = recovered.with_context(|| format!("cannot recover {}", dir.display()))?;
-    if !specs.is_empty() {
-        tracing::info!("recovered {} partitions in {} ms", specs.len(), (P::now() - started).as_millis());
-    }
-
-    let (mailboxes, inboxes): (Vec<_>, Vec<_>) = (0..shards).map(|_| Mailbox::new()).unzip();
-    let node = Arc::new(Node::new(config.clone(), control.me.clone(), plan, control.handle(), mailboxes));
-    for (id, (inbox, journal)) in inboxes.into_iter().zip(recovered.journals).enumerate() {
-        let (node, (report, outcome)) = (node.clone(), futures_channel::oneshot::channel());
-        runner.start_shard(id, async move || match Shard::start(id, node, journal).await {
-            Ok(shard) => {
-                report.send(Ok(())).ok();
-                inbox.serve(&shard).await;
-            }
-            Err(error) => drop(report.send(Err(error))),
-        })?;
-        outcome.await??;
-    }
-    let fleet = Fleet(node);
-    fleet.publish(&view, changes, recovered.logs).await?;
-    runner.accept_clients(&fleet.0)?;
-    Ok((fleet, view, recovered.clean_from))
 }
 
 struct Broker<'a, P: Network, L> {
@@ -146,13 +96,14 @@ impl<P: Network, L: MetadataLog> Broker<'_, P, L> {
     async fn live(
         &self,
         view: View,
-        mut clean_from: Option<Uuid>,
+        drives: Drives,
+        past: Past,
         runner: &impl Runner<P>,
         stop: impl Future<Output = ()>,
     ) -> anyhow::Result<()> {
-        let mut stop = pin!(stop);
+        let (mut stop, mut clean_from) = (pin!(stop), past.clean_from);
         if let Some(epoch) =
-            or(stop.as_mut().map(|()| Ok(None)), self.register(clean_from).map(|it| it.map(Some))).await?
+            or(stop.as_mut().map(|()| Ok(None)), self.register(&past).map(|it| it.map(Some))).await?
         {
             let has_left = Cell::new(false);
             let leaving = async {
@@ -162,8 +113,15 @@ impl<P: Network, L: MetadataLog> Broker<'_, P, L> {
                 self.control.log.changed().raise();
                 Ok(())
             };
-            let serving =
-                try_zip(self.keep_following(view, &has_left, runner), leaving).map(|it| it.map(drop));
+            let is_following = Signal::default();
+            let following = self.keep_following(view, drives, &has_left, &is_following);
+            let opening = async {
+                is_following.next().await;
+                first_user::create(&self.fleet.0, &self.control.log.image()).await?;
+                runner.ready();
+                std::future::pending().await
+            };
+            let serving = or(opening, try_zip(following, leaving).map(|it| it.map(drop)));
             let beating = self.control.keep_beating::<P>(epoch).map(|()| Err(self.superseded()));
             or(serving, or(beating, async { match self.keep_watching().await {} })).await?;
             clean_from = Some(self.registration.incarnation);
@@ -171,7 +129,9 @@ impl<P: Network, L: MetadataLog> Broker<'_, P, L> {
         self.fleet.drain().await;
         self.fleet.close().await?;
         if let Some(incarnation) = clean_from {
-            storage::mark_clean_stop::<P>(&self.control.config.data_dir, incarnation).await?;
+            for dir in self.control.config.data_dirs() {
+                storage::mark_clean_stop::<P>(dir, incarnation).await?;
+            }
         }
         Ok(())
     }
@@ -181,12 +141,16 @@ impl<P: Network, L: MetadataLog> Broker<'_, P, L> {
         image.epoch_of(self.registration.id, self.registration.incarnation)
     }
 
-    async fn register(&self, clean_from: Option<Uuid>) -> anyhow::Result<u64> {
+    async fn register(&self, past: &Past) -> anyhow::Result<u64> {
         let (log, node) = (&self.control.log, self.registration.id);
         let session = self.control.config.cluster.session_timeout;
         let (mut taken_since, reminder) = (None, Seldom::every(Duration::from_secs(30)));
         loop {
-            let register = Register { registration: self.registration.clone(), clean_from };
+            let register = Register {
+                registration: self.registration.clone(),
+                clean_from: past.clean_from,
+                lost: past.lost.clone(),
+            };
             match self.fleet.0.controller.register(register).await {
                 Some(true) => {
                     let shown = log.changed().until(|| self.epoch_in(&log.image()).is_some());
@@ -225,21 +189,20 @@ impl<P: Network, L: MetadataLog> Broker<'_, P, L> {
     async fn keep_following(
         &self,
         mut view: View,
+        mut drives: Drives,
         has_left: &Cell<bool>,
-        runner: &impl Runner<P>,
+        followed: &Signal,
     ) -> anyhow::Result<()> {
         let log = &self.control.log;
         while !has_left.get() {
-            let (image, is_first) = (log.image(), view.broker_epoch.is_none());
+            let image = log.image();
             if self.epoch_in(&image).is_none() {
                 return Err(self.superseded());
             }
             view.controller = log.roster().leader;
-            self.fleet.follow(&mut view, image).await?;
+            self.fleet.follow(&mut view, &mut drives, image).await?;
             self.control.now_following(view.image.version);
-            if is_first {
-                runner.ready();
-            }
+            followed.raise();
             let is_stale =
                 || (log.image().version, log.roster().leader) != (view.image.version, view.controller);
             log.changed().until(|| has_left.get() || is_stale()).await;

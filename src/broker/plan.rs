@@ -11,6 +11,7 @@ const JOURNAL_FILE_BYTES: usize = 8 << 20;
 /// For its rings, its journal, and the files that commits and reads hold beyond the cache of open ones.
 const DESCRIPTORS_PER_SHARD: usize = 76;
 const DESCRIPTORS_BESIDES: usize = 64;
+const DESCRIPTORS_FOR_ADMIN: usize = 20;
 
 /// What the host offers.
 pub struct Host {
@@ -32,7 +33,7 @@ impl Host {
     }
 }
 
-/// Every amount is for one shard, except `connections`.
+/// Every amount is for one shard, except `connections`. Those of `storage` are for one of its directories.
 #[derive(Clone, Debug)]
 pub struct Plan {
     /// Each shard's CPU.
@@ -67,19 +68,23 @@ impl Plan {
 
         let default_memory = (host.memory_bytes / 4 / shards as u64).min(*SHARD_MEMORY_BYTES.end());
         let memory = config.memory_bytes.map_or(default_memory, |total| total / shards as u64);
-        let sixteenth = memory.max(*SHARD_MEMORY_BYTES.start()) as usize / 16;
+        let sixteenth =
+            memory.max(*SHARD_MEMORY_BYTES.start() * config.data_dirs().count() as u64) as usize / 16;
 
         // Running out of descriptors in the middle of a write would stop the broker, so all are counted.
-        let fixed = DESCRIPTORS_BESIDES + shards * DESCRIPTORS_PER_SHARD;
+        let drives = config.data_dirs().count();
+        let (stores, for_admin) =
+            (shards * drives, config.admin_listen.as_ref().map_or(0, |_| DESCRIPTORS_FOR_ADMIN));
+        let fixed = DESCRIPTORS_BESIDES + for_admin + stores * DESCRIPTORS_PER_SHARD;
         let spare = host.descriptors.saturating_sub(fixed);
-        let open_files = (spare / 4 / shards).min(4096);
+        let open_files = (spare / 4 / stores).min(4096);
         if open_files < 4 {
-            let (limit, needed) = (host.descriptors, fixed + 16 * shards);
+            let (limit, needed) = (host.descriptors, fixed + 16 * stores);
             bail!(
                 "{shards} shards need {needed} open files, and the limit is {limit}: raise `ulimit -n`, or use fewer --shards"
             );
         }
-        let room = spare - open_files * shards;
+        let room = spare - open_files * stores;
         Ok(Self {
             cpus: cpus.iter().copied().cycle().take(shards).collect(),
             connections: config.max_connections.unwrap_or(host.descriptors / 2).min(room),
@@ -91,9 +96,9 @@ impl Plan {
                 journal_file_bytes: JOURNAL_FILE_BYTES,
                 journal_files: config.journal_bytes as usize / JOURNAL_FILE_BYTES,
                 journal_threshold_bytes: config.journal_threshold_bytes,
-                unwritten_bytes: 4 * sixteenth,
-                cache_bytes: 3 * sixteenth,
-                cold_read_bytes: 3 * sixteenth,
+                unwritten_bytes: 4 * sixteenth / drives,
+                cache_bytes: 3 * sixteenth / drives,
+                cold_read_bytes: 3 * sixteenth / drives,
                 open_files,
                 disk_reserve_bytes: config.disk_reserve_bytes,
             },

@@ -3,8 +3,10 @@
 use std::io;
 use std::rc::Rc;
 
+use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 
+use super::drives::DriveId;
 use super::replication;
 use super::shard::Shard;
 use crate::coordinator::OFFSETS_TOPIC;
@@ -15,9 +17,9 @@ use crate::types::PartitionId;
 
 impl<P: Network> Shard<P> {
     /// A partition that cannot be opened has failed the store, which stops the broker.
-    pub async fn open(self: Rc<Self>, logs: Vec<(LogSpec, Option<RecoveredLog>)>) {
-        let open = async |(spec, recovered): (LogSpec, _)| {
-            if let Ok(partition) = Partition::open(&self.store, &spec, recovered).await {
+    pub async fn open(self: Rc<Self>, logs: Vec<(LogSpec, DriveId, Option<RecoveredLog>)>) {
+        let open = async |(spec, drive, recovered): (LogSpec, DriveId, _)| {
+            if let Ok(partition) = Partition::open(&self.stores[drive], &spec, recovered).await {
                 self.partitions.borrow_mut().insert(spec.id, Rc::new(partition));
             }
             P::share_core().await;
@@ -67,13 +69,29 @@ impl<P: Network> Shard<P> {
         let partitions: Vec<_> = ids.iter().filter_map(|id| self.partition(*id).ok()).collect();
         partitions.iter().for_each(|partition| self.assign(partition.id(), None));
         ids.iter().for_each(|id| drop(self.partitions.borrow_mut().remove(id)));
+        self.remember_traffic(&partitions);
         self.release(&partitions).await;
-        self.store.remove(&ids).await
+        for (drive, store) in self.stores.iter().enumerate() {
+            let own: Vec<_> =
+                partitions.iter().filter(|it| self.drive_of(it) == drive).map(|it| it.id()).collect();
+            if !own.is_empty() {
+                store.remove(&own).await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn remember_traffic(&self, leaving: &[Rc<Partition<P>>]) {
+        let (mut past, view) = (self.past_traffic.borrow_mut(), self.view());
+        past.retain(|topic, _| view.image.topics.contains_key(topic));
+        leaving
+            .iter()
+            .for_each(|partition| *past.entry(partition.id().topic).or_default() += partition.traffic());
     }
 
     /// Leaves the files as a clean stop does. The connections must have ended.
     pub async fn close(self: Rc<Self>) -> io::Result<()> {
         self.release(&self.partitions()).await;
-        self.store.close().await
+        join_all(self.stores.iter().map(|store| store.close())).await.into_iter().collect()
     }
 }

@@ -4,23 +4,34 @@
 
 use std::cell::Cell;
 use std::io;
+use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::anyhow;
+use futures_util::FutureExt;
+use sd_notify::NotifyState;
 
 use super::accept::{self, Bound};
 use super::data_dir;
+use super::drives::{self, Drives};
 use super::life::{self, Runner};
+use super::monitor::Monitor;
 use super::node::Node;
 use super::plan::{Host, Plan};
 use crate::cluster::{Control, Identity, Quorum};
 use crate::config::{BrokerConfig, Listener};
 use crate::peer::Me;
 use crate::platform::uring::{self, Uring, host};
+use crate::security::Security;
 use crate::types::NodeId;
 
 /// Serves until `stop` completes, and then stops cleanly. The process must end when this returns.
-pub fn serve(config: BrokerConfig, stop: impl Future<Output = ()> + Send + 'static) -> anyhow::Result<()> {
+pub fn serve(
+    mut config: BrokerConfig,
+    stop: impl Future<Output = ()> + Send + 'static,
+) -> anyhow::Result<()> {
+    drives::put_home_first(&mut config.data_dir, &mut config.more_dirs)?;
     let plan = Plan::new(&config, &Host::measure())?;
     // Every other thread inherits this, so the whole broker stays on the shards' CPUs.
     host::confine_thread(&plan.cpus)?;
@@ -29,17 +40,25 @@ pub fn serve(config: BrokerConfig, stop: impl Future<Output = ()> + Send + 'stat
 
 async fn run(config: Arc<BrokerConfig>, plan: Plan, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
     let dir = &config.data_dir;
+    let security = Arc::new(Security::load(&config)?);
     let bind = |listener: &Listener| accept::bind(listener, config.listen_backlog);
     let listeners = config.listeners.iter().map(bind).collect::<anyhow::Result<Vec<_>>>()?;
     let for_peers = config.cluster.controller_listener.as_ref().map(bind).transpose()?;
-    // Held until the process ends, because after a failure the shards may write until then.
-    std::mem::forget(data_dir::claim(dir)?);
-    let direct_io = check_file_system(&config).await?;
+    data_dir::claim_all(config.data_dirs())?;
+    let mut direct_io = "on";
+    for dir in config.data_dirs() {
+        if !has_direct_io(dir).await? {
+            direct_io = "off";
+        }
+    }
+    let monitor = Monitor::start(config.admin_listen.as_ref(), security.clone())?;
+    security.keep_reloading()?;
 
     let identity = Identity::establish::<Uring>(dir, config.node_id.map(NodeId)).await?;
     let (node, directory) = (identity.node_id, identity.directory);
-    let me =
-        Arc::new(Me { node, cluster_id: identity.cluster_id.clone().map(Into::into).unwrap_or_default() });
+    let drives = Drives::open::<Uring>(dir, directory, &config.more_dirs).await?;
+    let cluster_id = identity.cluster_id.clone().map(Into::into).unwrap_or_default();
+    let me = Arc::new(Me { node, cluster_id, security });
     let inter_broker =
         listeners.iter().find(|listener| *listener.name == config.cluster.inter_broker_listener);
     let address = for_peers.as_ref().or(inter_broker.filter(|_| config.cluster.has_peers()));
@@ -47,21 +66,17 @@ async fn run(config: Arc<BrokerConfig>, plan: Plan, stop: impl Future<Output = (
     let quorum = Quorum::open(config.clone(), identity, me.clone(), address).await?;
     let control = Control::new(quorum, config.clone(), me);
 
-    let (shards, dir) = (plan.cpus.len(), std::path::absolute(dir)?);
+    let dirs = config.data_dirs().map(|dir| Ok(std::path::absolute(dir)?.display().to_string()));
+    let (shards, dirs) = (plan.cpus.len(), dirs.collect::<io::Result<Vec<_>>>()?.join(" and "));
     let addresses: Vec<_> = listeners.iter().map(|listener| listener.address.to_string()).collect();
     let ready = match &for_peers {
         Some(listener) if !config.cluster.is_broker => {
-            format!(
-                "node {node} ready on {}, as a controller only, data in {}",
-                listener.address,
-                dir.display()
-            )
+            format!("node {node} ready on {}, as a controller only, data in {dirs}", listener.address)
         }
         _ => format!(
-            "node {node} ready on {}, {shards} shard{}, data in {}, direct I/O {direct_io}",
+            "node {node} ready on {}, {shards} shard{}, data in {dirs}, direct I/O {direct_io}",
             addresses.join(" and "),
             if shards == 1 { "" } else { "s" },
-            dir.display()
         ),
     };
     if let Some(listener) = for_peers {
@@ -69,8 +84,12 @@ async fn run(config: Arc<BrokerConfig>, plan: Plan, stop: impl Future<Output = (
     }
     let advertised =
         listeners.iter().map(|listener| (listener.name.to_string(), listener.advertised.clone())).collect();
-    let threads = Threads { cpus: plan.cpus.clone(), listeners: Cell::new(listeners), ready };
-    life::run(control, directory, plan, advertised, &threads, stop).await
+    let threads = Threads { cpus: plan.cpus.clone(), listeners: Cell::new(listeners), ready, monitor };
+    let stop = stop.inspect(|()| {
+        threads.monitor.is_serving.store(false, Relaxed);
+        tell_systemd(NotifyState::Stopping);
+    });
+    life::run(control, directory, drives, plan, advertised, &threads, stop).await
 }
 
 struct Threads {
@@ -78,6 +97,12 @@ struct Threads {
     listeners: Cell<Vec<Bound>>,
     /// The line for the log.
     ready: String,
+    monitor: Arc<Monitor>,
+}
+
+/// It does nothing unless systemd has started the process and waits to hear.
+fn tell_systemd(state: NotifyState<'_>) {
+    sd_notify::notify(&[state]).unwrap_or_else(|error| tracing::warn!("cannot notify systemd: {error}"));
 }
 
 impl Runner<Uring> for Threads {
@@ -86,25 +111,26 @@ impl Runner<Uring> for Threads {
     }
 
     fn accept_clients(&self, node: &Arc<Node<Uring>>) -> io::Result<()> {
+        self.monitor.node.get_or_init(|| node.clone());
         accept::start(self.listeners.take(), node)
     }
 
     fn ready(&self) {
+        self.monitor.is_serving.store(true, Relaxed);
         tracing::info!("{}", self.ready);
+        tell_systemd(NotifyState::Ready);
     }
 }
 
-/// Returns whether direct I/O is on, as a word for the log.
-async fn check_file_system(config: &BrokerConfig) -> anyhow::Result<&'static str> {
-    let dir = &config.data_dir;
+async fn has_direct_io(dir: &Path) -> anyhow::Result<bool> {
     let fix = "choose a writable directory on ext4 or XFS with --data-dir";
     uring::self_test(dir).await.map_err(|error| match error.kind() {
         std::io::ErrorKind::StorageFull => anyhow!("{error}; free some space on that disk"),
         _ => anyhow!("{error}; {fix}"),
     })?;
     if !host::file_system(dir)?.in_memory {
-        return Ok("on");
+        return Ok(true);
     }
     tracing::warn!("{} is in memory (tmpfs), so nothing in it survives a reboot; {fix}", dir.display());
-    Ok("off")
+    Ok(false)
 }

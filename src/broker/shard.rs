@@ -10,24 +10,28 @@ use std::time::Duration;
 use futures_util::future::Either;
 use kafka_protocol::ResponseError;
 
+use super::drives::DriveId;
 use super::fetch_sessions::FetchSessions;
 use super::node::Node;
 use super::replication::{self, Replication};
 use super::view::{ShardId, View};
 use crate::coordinator::Coordinators;
-use crate::partition::Partition;
-use crate::platform::{Budget, Platform, Priority, Signal};
+use crate::partition::{Partition, Traffic};
+use crate::platform::{Budget, Platform, Priority, Seldom, Signal};
 use crate::record::Inflater;
 use crate::storage::{Compactor, JournalStart, Store};
-use crate::types::PartitionId;
+use crate::types::{PartitionId, TopicId};
 
 /// Kafka accepts 0, which here would keep a core busy.
 const CLEANER_BACKOFF_MIN: Duration = Duration::from_millis(10);
+/// Anybody can cause a denial or a failed login, so those must not fill the log.
+const NOTICE_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Shard<P: Platform> {
     pub id: ShardId,
     pub node: Arc<Node<P>>,
-    pub store: Rc<Store<P>>,
+    /// One for each data directory.
+    pub stores: Vec<Rc<Store<P>>>,
     pub inflater: Inflater,
     pub fetch_sessions: RefCell<FetchSessions>,
     pub groups: Coordinators<P>,
@@ -40,6 +44,10 @@ pub struct Shard<P: Platform> {
     view: RefCell<Rc<View>>,
     pub view_changed: Signal,
     pub(super) partitions: RefCell<BTreeMap<PartitionId, Rc<Partition<P>>>>,
+    /// Of replicas that have left, so that a topic's counters never fall.
+    pub past_traffic: RefCell<BTreeMap<TopicId, Traffic>>,
+    pub denial_notice: Seldom,
+    pub login_warning: Seldom,
     pub connections: Cell<usize>,
     pub stopping: Cell<bool>,
     /// Raised when the shard starts to stop, and from then on when a connection ends.
@@ -47,11 +55,18 @@ pub struct Shard<P: Platform> {
 }
 
 impl<P: Platform> Shard<P> {
-    pub async fn start(id: ShardId, node: Arc<Node<P>>, journal: JournalStart) -> io::Result<Rc<Self>> {
+    pub async fn start(id: ShardId, node: Arc<Node<P>>, journals: Vec<JournalStart>) -> io::Result<Rc<Self>> {
         let plan = &node.plan;
+        let mut stores = Vec::new();
+        for (dir, journal) in node.config.data_dirs().zip(journals) {
+            stores.push(Store::start(dir.clone(), journal, plan.storage.clone()).await?);
+        }
         let shard = Rc::new(Self {
             id,
-            store: Store::start(node.config.data_dir.clone(), journal, plan.storage.clone()).await?,
+            stores,
+            past_traffic: RefCell::default(),
+            denial_notice: Seldom::every(NOTICE_INTERVAL),
+            login_warning: Seldom::every(NOTICE_INTERVAL),
             inflater: Inflater::default(),
             fetch_sessions: RefCell::new(FetchSessions::new(
                 node.config.fetch_sessions.div_ceil(plan.cpus.len()),
@@ -117,6 +132,22 @@ impl<P: Platform> Shard<P> {
         &self.requests[if is_fetch && by_size == 0 { 0 } else { 1 + by_size }]
     }
 
+    pub fn drive_of(&self, partition: &Partition<P>) -> DriveId {
+        self.stores.iter().position(|store| Rc::ptr_eq(store, partition.store())).expect("it is this shard's")
+    }
+
+    /// Several may have one name.
+    pub fn budgets(&self) -> impl Iterator<Item = (&'static str, &Budget)> {
+        let own = [("slow_responses", &self.slow_responses), ("replication", &*self.replication.memory)];
+        let requests = self.requests.iter().map(|budget| ("requests", budget));
+        requests.chain(own).chain(self.stores.iter().flat_map(|store| store.budgets()))
+    }
+
+    /// How long the oldest unfinished commit has waited.
+    pub fn stalled_for(&self) -> Duration {
+        self.stores.iter().map(|store| store.stalled_for()).max().unwrap_or_default()
+    }
+
     /// Stops reading requests, and waits for the connections to end.
     pub async fn drain(self: Rc<Self>) {
         self.stopping.set(true);
@@ -126,11 +157,15 @@ impl<P: Platform> Shard<P> {
     }
 
     async fn keep_compacting(self: Rc<Self>) {
-        let compactor = Compactor::new(self.store.clone(), self.node.plan.compaction_bytes);
+        let compactors: Vec<_> = self
+            .stores
+            .iter()
+            .map(|store| Compactor::new(store.clone(), self.node.plan.compaction_bytes))
+            .collect();
         loop {
             P::sleep(self.node.config.cleaner_backoff.max(CLEANER_BACKOFF_MIN)).await;
             for partition in self.partitions().iter().take_while(|_| !self.stopping.get()) {
-                partition.compact(&compactor).await;
+                partition.compact(&compactors[self.drive_of(partition)]).await;
                 P::share_core().await;
             }
         }

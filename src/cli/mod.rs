@@ -1,12 +1,16 @@
 //! The command line: one file for each subcommand.
 
+mod access;
+mod acl;
 mod cluster;
 mod completions;
 mod consume;
+mod doctor;
 mod group;
 mod inspect;
 mod lines;
 mod load;
+mod manual;
 mod output;
 mod printer;
 mod produce;
@@ -14,6 +18,7 @@ mod remote;
 mod serve;
 mod signals;
 mod topic;
+mod user;
 mod values;
 
 use std::process::ExitCode;
@@ -43,10 +48,14 @@ enum Command {
     Consume(consume::Args),
     Group(group::Args),
     Cluster(cluster::Args),
+    User(user::Args),
+    Acl(acl::Args),
     Inspect(inspect::Args),
+    Doctor(doctor::Args),
     /// Measure a broker under load, and verify what it gives back
     Load(Box<load::Args>),
     Completions(completions::Args),
+    Manual(manual::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -63,9 +72,13 @@ pub fn main() -> ExitCode {
         Command::Consume(args) => consume::run(args),
         Command::Group(args) => group::run(args),
         Command::Cluster(args) => cluster::run(args),
+        Command::User(args) => user::run(args),
+        Command::Acl(args) => acl::run(args),
         Command::Inspect(args) => inspect::run(args),
+        Command::Doctor(args) => doctor::run(args),
         Command::Load(args) => load::run(*args),
         Command::Completions(args) => completions::run(args, Cli::command()),
+        Command::Manual(args) => manual::run(args, Cli::command()),
     };
     outcome.unwrap_or_else(|error| {
         format!("error: {error:#}").split('\n').for_each(output::note);

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 
+use super::access::AccessFlags;
 use super::output::{printable, warn};
 use super::values::time;
 use crate::client::{self, Error, Patience, parse_address};
@@ -24,6 +25,8 @@ pub struct Remote {
     /// How long to keep retrying when a broker fails after the first contact
     #[arg(long, global = true, value_name = "TIME", default_value = "30s", value_parser = time(Duration::ZERO))]
     retry_for: Duration,
+    #[command(flatten)]
+    access: AccessFlags,
 }
 
 impl Remote {
@@ -32,9 +35,11 @@ impl Remote {
         self,
         work: impl AsyncFnOnce(Cluster) -> Result<ExitCode> + Send + 'static,
     ) -> Result<ExitCode> {
+        let access = self.access.resolve()?;
         let connected = async move || {
-            let cluster = Cluster::connect(&self.bootstrap).await.map_err(|error| match error {
+            let cluster = Cluster::connect(&self.bootstrap, &access).await.map_err(|error| match error {
                 Error::NotKafka { .. } => anyhow!(error),
+                _ if error.is_distrust() => anyhow!(error),
                 _ => anyhow!("{error}. Is a broker running there? Name another with --bootstrap"),
             })?;
             work(cluster.with_patience(Patience::new(self.retry_for, warn))).await

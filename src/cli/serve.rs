@@ -35,6 +35,9 @@ pub struct Args {
     /// The address for clients [default: 127.0.0.1:9092]
     #[arg(long, value_name = "HOST:PORT")]
     listen: Option<Endpoint>,
+    /// Serves /metrics, /health and /ready over HTTP
+    #[arg(long, value_name = "HOST:PORT")]
+    admin_listen: Option<Endpoint>,
     /// How many shards to run [default: one for each CPU]
     #[arg(long, value_name = "N")]
     shards: Option<usize>,
@@ -48,9 +51,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let Args { file, overrides, data_dir, listen, shards, cpus, log_file } = args;
+    let Args { file, overrides, data_dir, listen, admin_listen, shards, cpus, log_file } = args;
     logging::around(log_file.as_deref(), || {
-        let loaded = config::load(&Sources { file, overrides, data_dir, listen, shards, cpus })?;
+        let loaded =
+            config::load(&Sources { file, overrides, data_dir, listen, admin_listen, shards, cpus })?;
         loaded.notices.iter().for_each(|notice| tracing::info!("{notice}"));
         loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         broker::serve(loaded.config, interruption()?.map(drop))

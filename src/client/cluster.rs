@@ -11,11 +11,13 @@ use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
 use kafka_protocol::messages::{MetadataRequest, MetadataResponse};
 use kafka_protocol::protocol::Request;
 
+use super::login::explain_closing;
 use super::lookout::Lookout;
 use super::topic::topic_name;
 use super::{Connection, Error, Patience, REQUEST_LIMIT, Refusal, Topic};
 use crate::config::Endpoint;
 use crate::platform::Network;
+use crate::security::Access;
 use crate::types::NodeId;
 
 /// The head start that each bootstrap address has on the next.
@@ -26,7 +28,8 @@ const CREATION_POLL: Duration = Duration::from_millis(50);
 
 /// Reads one address of a bootstrap list. Without a host it means this machine.
 pub fn parse_address(text: &str) -> Result<Endpoint, String> {
-    let mut address: Endpoint = text.trim().trim_start_matches("PLAINTEXT://").parse()?;
+    let mut address: Endpoint =
+        text.trim().split_once("://").map_or(text.trim(), |(_, rest)| rest).parse()?;
     if address.port == 0 {
         return Err("the port must be a number from 1 to 65535".to_owned());
     }
@@ -39,6 +42,7 @@ pub fn parse_address(text: &str) -> Result<Endpoint, String> {
 /// Any call may be dropped unfinished: a connection is out of the pool while it is in use.
 pub struct Cluster<P: Network> {
     bootstrap: Vec<Endpoint>,
+    access: Access,
     /// The broker that answers what any broker can.
     home: Endpoint,
     idle: BTreeMap<Endpoint, Connection<P>>,
@@ -53,11 +57,12 @@ pub struct Cluster<P: Network> {
 
 impl<P: Network> Cluster<P> {
     /// Connects to whichever address answers first. Each is tried once.
-    pub async fn connect(bootstrap: &[Endpoint]) -> Result<Self, Error> {
-        let connection = first_to_answer::<P>(bootstrap).await?;
+    pub async fn connect(bootstrap: &[Endpoint], access: &Access) -> Result<Self, Error> {
+        let connection = first_to_answer::<P>(bootstrap, access).await?;
         let home = connection.address().clone();
         Ok(Self {
             bootstrap: bootstrap.to_vec(),
+            access: access.clone(),
             idle: BTreeMap::from([(home.clone(), connection)]),
             home,
             brokers: BTreeMap::new(),
@@ -76,6 +81,7 @@ impl<P: Network> Cluster<P> {
     pub(super) fn fork(&self) -> Self {
         Self {
             bootstrap: self.bootstrap.clone(),
+            access: self.access.clone(),
             home: self.home.clone(),
             idle: BTreeMap::new(),
             brokers: self.brokers.clone(),
@@ -189,7 +195,7 @@ impl<P: Network> Cluster<P> {
         let home = self.any_broker().await?;
         let response = self.call(&home, &request).await?;
         self.brokers = listed_brokers(&response);
-        self.lookout = Lookout::new(self.brokers.values().cloned());
+        self.lookout = Lookout::new(self.brokers.values().cloned(), self.access.clone());
         self.id = response.cluster_id.as_ref().map(ToString::to_string);
         Ok(response)
     }
@@ -204,7 +210,7 @@ impl<P: Network> Cluster<P> {
                     known.push(address.clone());
                 }
             }
-            let connection = first_to_answer(&known).await?;
+            let connection = first_to_answer(&known, &self.access).await?;
             self.home = connection.address().clone();
             self.put_back(connection);
         }
@@ -216,11 +222,11 @@ impl<P: Network> Cluster<P> {
         &mut self,
         address: &Endpoint,
     ) -> impl Future<Output = Result<Connection<P>, Error>> + use<P> {
-        let (idle, address) = (self.idle.remove(address), address.clone());
+        let (idle, address, access) = (self.idle.remove(address), address.clone(), self.access.clone());
         async move {
             match idle {
                 Some(connection) => Ok(connection),
-                None => Connection::open(&address).await,
+                None => Connection::open(&address, &access).await,
             }
         }
     }
@@ -240,8 +246,15 @@ impl<P: Network> Cluster<P> {
             let mut connection = connection.await?;
             Ok((work(&mut connection).await?, connection))
         };
-        let (result, connection) =
-            self.lookout.clone().guard::<P, _>(address, Duration::ZERO, exchange).await?;
+        let outcome = self.lookout.clone().guard::<P, _>(address, Duration::ZERO, exchange).await;
+        if matches!(outcome, Err(Error::Broken { .. }))
+            && self.brokers.is_empty()
+            && self.access.applicant.is_none()
+            && let Some(reason) = Box::pin(explain_closing::<P>(address, &self.access)).await
+        {
+            return Err(reason);
+        }
+        let (result, connection) = outcome?;
         self.put_back(connection);
         Ok(result)
     }
@@ -281,10 +294,13 @@ pub(super) fn listed_brokers(response: &MetadataResponse) -> BTreeMap<NodeId, En
     brokers.collect()
 }
 
-pub(super) async fn first_to_answer<P: Network>(addresses: &[Endpoint]) -> Result<Connection<P>, Error> {
+pub(super) async fn first_to_answer<P: Network>(
+    addresses: &[Endpoint],
+    access: &Access,
+) -> Result<Connection<P>, Error> {
     let attempts = (0..).zip(addresses).map(async |(turn, address)| {
         P::sleep(STAGGER * turn).await;
-        Connection::open(address).await
+        Connection::open(address, access).await
     });
     let mut attempts: FuturesUnordered<_> = attempts.collect();
     let mut errors = Vec::new();
@@ -293,6 +309,9 @@ pub(super) async fn first_to_answer<P: Network>(addresses: &[Endpoint]) -> Resul
             Ok(connection) => return Ok(connection),
             Err(error) => errors.push(error),
         }
+    }
+    if let Some(place) = errors.iter().position(Error::is_distrust) {
+        return Err(errors.remove(place));
     }
     Err(if errors.len() == 1 { errors.remove(0) } else { Error::NoBroker(errors) })
 }

@@ -4,17 +4,20 @@
 use std::io::{self, IoSlice};
 use std::marker::PhantomData;
 use std::rc::Rc;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes, VersionRange};
 
-use super::Error;
+use super::{Error, login};
 use crate::config::Endpoint;
 use crate::platform::{Network, Stream, timeout};
 use crate::protocol::{FrameError, FrameReader};
+use crate::security::sasl::Applicant;
+use crate::security::{Access, Channel, is_tls_failure};
 
 /// How long a request may go unanswered, as in Kafka's own clients.
 pub const REQUEST_LIMIT: Duration = Duration::from_secs(30);
@@ -29,6 +32,7 @@ const CLIENT_ID: StrBytes = StrBytes::from_static_str("weirlog");
 pub struct Connection<P: Network> {
     sender: Sender<P>,
     receiver: Receiver<P>,
+    applicant: Option<Arc<Applicant>>,
 }
 
 /// The half of a connection that writes requests.
@@ -37,6 +41,7 @@ pub struct Sender<P: Network> {
     offered: Vec<ApiVersion>,
     last_id: i32,
     queued: BytesMut,
+    renewal: Option<Instant>,
 }
 
 /// The half of a connection that reads answers.
@@ -62,7 +67,7 @@ impl<R> Copy for Ticket<R> {}
 
 struct Link<P: Network> {
     address: Endpoint,
-    stream: P::Stream,
+    stream: Channel<P::Stream>,
 }
 
 impl<P: Network> Link<P> {
@@ -71,48 +76,84 @@ impl<P: Network> Link<P> {
     }
 }
 
+fn unopened(address: &Endpoint, cause: &io::Error, sign: impl ToString) -> Error {
+    match is_tls_failure(cause) {
+        true => Error::Tls { address: address.clone(), cause: cause.to_string() },
+        false => Error::NotKafka { address: address.clone(), sign: sign.to_string() },
+    }
+}
+
 fn api<R: Request>() -> ApiKey {
     ApiKey::try_from(R::KEY).expect("every request type has a key")
 }
 
 impl<P: Network> Connection<P> {
-    /// Connects, and learns which versions the broker speaks.
-    pub async fn open(address: &Endpoint) -> Result<Self, Error> {
+    /// Connects, learns which versions the broker speaks, and logs in if `access` has a login.
+    pub async fn open(address: &Endpoint, access: &Access) -> Result<Self, Error> {
         let silence = || format!("no answer within {OPEN_LIMIT:?}");
+        let timed_out = || io::Error::new(io::ErrorKind::TimedOut, silence());
         let stream = timeout::<P, _>(OPEN_LIMIT, P::connect(&address.host, address.port))
             .await
-            .unwrap_or_else(|| Err(io::Error::new(io::ErrorKind::TimedOut, silence())))
+            .unwrap_or_else(|| Err(timed_out()))
             .map_err(|cause| Error::Unreachable { address: address.clone(), cause })?;
+        let stream = timeout::<P, _>(OPEN_LIMIT, Box::pin(access.secure(stream, &address.host)))
+            .await
+            .unwrap_or_else(|| Err(timed_out()))
+            .map_err(|cause| unopened(address, &cause, &cause))?;
         let link = Rc::new(Link { address: address.clone(), stream });
         let mut connection = Self {
-            sender: Sender { link: link.clone(), offered: Vec::new(), last_id: 0, queued: BytesMut::new() },
+            sender: Sender {
+                link: link.clone(),
+                offered: Vec::new(),
+                last_id: 0,
+                queued: BytesMut::new(),
+                renewal: None,
+            },
             receiver: Receiver { link, frames: FrameReader::default() },
+            applicant: access.applicant.clone(),
         };
         connection.sender.offered = timeout::<P, _>(OPEN_LIMIT, connection.ask_versions())
             .await
-            .unwrap_or_else(|| Err(silence()))
-            .map_err(|sign| Error::NotKafka { address: address.clone(), sign })?;
+            .unwrap_or_else(|| Err(Error::NotKafka { address: address.clone(), sign: silence() }))?;
+        connection.log_in().await?;
         Ok(connection)
     }
 
-    async fn ask_versions(&mut self) -> Result<Vec<ApiVersion>, String> {
+    async fn log_in(&mut self) -> Result<(), Error> {
+        if let Some(applicant) = self.applicant.clone() {
+            self.sender.renewal = Box::pin(login::log_in(self, &applicant)).await?;
+        }
+        Ok(())
+    }
+
+    /// Logs in again if that is due. No answer may be outstanding.
+    pub async fn renew_login(&mut self) -> Result<(), Error> {
+        if self.sender.is_login_due() { self.log_in().await } else { Ok(()) }
+    }
+
+    async fn ask_versions(&mut self) -> Result<Vec<ApiVersion>, Error> {
+        let address = self.address().clone();
+        let not_kafka = |sign: &str| Error::NotKafka { address: address.clone(), sign: sign.to_owned() };
         const CLOSED: &str = "it closed the connection";
         const FOREIGN: &str = "it speaks another protocol";
         // Every broker answers version 0, and later versions add nothing that we use.
         let ticket = self.sender.queue_as(&ApiVersionsRequest::default(), 0).expect("it has no fields");
-        self.sender.flush().await.map_err(|_| CLOSED)?;
+        self.sender.flush().await.map_err(|_| not_kafka(CLOSED))?;
         let Receiver { link, frames } = &mut self.receiver;
         let frame = frames.frame(&link.stream, VERSIONS_MAX_BYTES).await.map_err(|error| match error {
-            FrameError::Size { .. } => FOREIGN,
-            FrameError::Closed | FrameError::Io(_) => CLOSED,
+            FrameError::Size { .. } => not_kafka(FOREIGN),
+            FrameError::Closed => not_kafka(CLOSED),
+            // In TLS 1.3 a client hears that its certificate is refused only when it first reads.
+            FrameError::Io(cause) => unopened(&address, &cause, CLOSED),
         })?;
         // The decoder reserves room for whatever count it reads, and this peer is not yet known to be a broker.
         let count = frame.get(6..10).map(|mut count| count.get_u32() as usize);
         let plausible = count.is_some_and(|count| count < frame.len());
-        let response = plausible.then(|| ticket.decode(frame).ok()).flatten().ok_or(FOREIGN)?;
+        let response =
+            plausible.then(|| ticket.decode(frame).ok()).flatten().ok_or_else(|| not_kafka(FOREIGN))?;
         match response.error_code {
             0 => Ok(response.api_keys),
-            code => Err(format!("it answered ApiVersions with error {code}")),
+            code => Err(not_kafka(&format!("it answered ApiVersions with error {code}"))),
         }
     }
 
@@ -127,6 +168,15 @@ impl<P: Network> Connection<P> {
 
     /// Sends one request and waits up to `limit` for its answer.
     pub async fn call<R: Request>(&mut self, request: &R, limit: Duration) -> Result<R::Response, Error> {
+        self.renew_login().await?;
+        self.exchange(request, limit).await
+    }
+
+    pub(super) async fn exchange<R: Request>(
+        &mut self,
+        request: &R,
+        limit: Duration,
+    ) -> Result<R::Response, Error> {
         let exchange = async {
             let ticket = self.sender.queue(request)?;
             self.sender.flush().await?;
@@ -136,7 +186,7 @@ impl<P: Network> Connection<P> {
         answer.ok_or_else(|| Error::TimedOut { address: self.address().clone(), api: api::<R>(), limit })?
     }
 
-    /// For a caller that pipelines, and keeps its own time limits.
+    /// For a caller that pipelines, keeps its own time limits, and renews the login.
     pub fn halves(&mut self) -> (&mut Sender<P>, &mut Receiver<P>) {
         (&mut self.sender, &mut self.receiver)
     }
@@ -177,6 +227,10 @@ impl<P: Network> Sender<P> {
         header.encode(&mut self.queued, header_version)?;
         request.encode(&mut self.queued, version)?;
         Ok(Ticket { correlation_id: self.last_id, version, request: PhantomData })
+    }
+
+    pub fn is_login_due(&self) -> bool {
+        self.renewal.is_some_and(|due| P::now() >= due)
     }
 
     pub fn queued_bytes(&self) -> usize {
@@ -237,7 +291,9 @@ mod tests {
             socket.write_all(&script).unwrap();
             socket.read_to_end(&mut Vec::new()).ok();
         });
-        start("test", None, async move || test(Connection::open(&address).await).await).unwrap().join()
+        start("test", None, async move || test(Connection::open(&address, &Access::default()).await).await)
+            .unwrap()
+            .join()
     }
 
     /// A broker with Metadata up to version 9, which then answers the given requests.

@@ -17,9 +17,17 @@ pub enum Error {
     #[error("no broker can be reached: {}", list(.0))]
     NoBroker(Vec<Error>),
     #[error(
-        "{address} does not answer as a Kafka broker: {sign}. Check that the port is a PLAINTEXT listener"
+        "{address} does not answer as a Kafka broker: {sign}. Check the port, and that both sides have TLS or neither"
     )]
     NotKafka { address: Endpoint, sign: String },
+    #[error("cannot connect to {address}: {cause}")]
+    Tls { address: Endpoint, cause: String },
+    #[error("cannot log in to {address} as {user}: {cause}")]
+    Login { address: Endpoint, user: String, cause: String },
+    #[error("{address} wants a login, with {mechanisms}: give --user or --command-config")]
+    NoLogin { address: Endpoint, mechanisms: String },
+    #[error("user {0} does not exist")]
+    NoUser(String),
     #[error("lost the connection to {address}: {cause}")]
     Broken { address: Endpoint, cause: String },
     #[error("{address} did not answer a {api:?} request within {limit:?}")]
@@ -62,6 +70,11 @@ impl Error {
     /// The broker's error code, if that is what this is.
     pub fn code(&self) -> Option<ResponseError> {
         if let Self::Refused { refusal, .. } = self { Some(refusal.code) } else { None }
+    }
+
+    /// Whether a broker answered, and would not have us or we it.
+    pub fn is_distrust(&self) -> bool {
+        matches!(self, Self::Tls { .. } | Self::Login { .. } | Self::NoLogin { .. })
     }
 
     /// Whether this is usual while brokers restart, and leaders and coordinators move.

@@ -11,6 +11,7 @@ use super::cluster::{first_to_answer, listed_brokers};
 use super::{Error, REQUEST_LIMIT};
 use crate::config::Endpoint;
 use crate::platform::{Network, timeout};
+use crate::security::Access;
 
 /// An answer that is this late is a reason to ask the other brokers.
 pub const SUSPICION: Duration = Duration::from_millis(250);
@@ -20,11 +21,14 @@ const LOOK_LIMIT: Duration = Duration::from_secs(1);
 
 /// The brokers that can be asked about one another.
 #[derive(Clone, Default)]
-pub struct Lookout(Rc<[Endpoint]>);
+pub struct Lookout {
+    brokers: Rc<[Endpoint]>,
+    access: Access,
+}
 
 impl Lookout {
-    pub fn new(brokers: impl Iterator<Item = Endpoint>) -> Self {
-        Self(brokers.collect())
+    pub fn new(brokers: impl Iterator<Item = Endpoint>, access: Access) -> Self {
+        Self { brokers: brokers.collect(), access }
     }
 
     /// Does `work`, which waits for `address` and should take no longer than `usual`, while that broker is listed.
@@ -34,7 +38,7 @@ impl Lookout {
         usual: Duration,
         work: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, Error> {
-        if self.0.len() < 2 {
+        if self.brokers.len() < 2 {
             return work.await;
         }
         let departure = async {
@@ -47,12 +51,12 @@ impl Lookout {
 
     /// The others take turns, because any one of them may be the broker that is cut off.
     async fn wait_until_unlisted<P: Network>(&self, address: &Endpoint) {
-        let mut others: Vec<_> = self.0.iter().filter(|other| *other != address).cloned().collect();
+        let mut others: Vec<_> = self.brokers.iter().filter(|other| *other != address).cloned().collect();
         let since = P::now();
         loop {
             let look = async {
                 let request = MetadataRequest::default().with_topics(Some(Vec::new()));
-                first_to_answer::<P>(&others).await?.call(&request, REQUEST_LIMIT).await
+                first_to_answer::<P>(&others, &self.access).await?.call(&request, REQUEST_LIMIT).await
             };
             if let Some(Ok(response)) = timeout::<P, _>(LOOK_LIMIT, look).await {
                 let listed = listed_brokers(&response);

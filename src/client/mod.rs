@@ -3,6 +3,7 @@
 //! A [`Connection`] makes typed calls or pipelines them, and never sends anything twice. A [`Cluster`] finds
 //! leaders and coordinators, and retries while trouble may pass. The [`Producer`] and the consumer build on it.
 
+mod acls;
 mod assignment;
 mod change;
 mod cluster;
@@ -13,6 +14,7 @@ mod fetcher;
 mod group_admin;
 mod group_offsets;
 mod lanes;
+mod login;
 mod lookout;
 mod member;
 mod nodes;
@@ -24,6 +26,7 @@ mod settings;
 mod share;
 mod topic;
 mod topic_admin;
+mod users;
 
 pub use cluster::{Cluster, parse_address};
 pub use connection::{Connection, REQUEST_LIMIT, Receiver, Sender, Ticket};

@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 
 use super::image::{Image, PartitionState, Record, Registration, Risk, Scope, Standing};
 use crate::config::{Level, Overrides};
+use crate::security::Acl;
 use crate::types::{NodeId, PartitionId};
 
 /// How many partitions a line names.
 const EXAMPLES_MAX: usize = 3;
+const ACL_LINES_MAX: usize = 20;
 
 /// `before` is the image that the records were decided on.
 pub fn announce(before: &Image, records: &[Record]) {
@@ -41,7 +43,23 @@ fn announce_record(before: &Image, record: &Record) {
         Record::Standing { node, standing: Standing::Active } => tracing::info!("broker {node} is back"),
         Record::Standing { node, standing: Standing::Left } => tracing::info!("broker {node} is stopping"),
         Record::BrokerRemoved { node } => tracing::info!("removed broker {node} from the cluster"),
+        Record::User { name, credentials } if credentials.is_empty() => {
+            tracing::info!("deleted user {name:?}")
+        }
+        Record::User { name, credentials } => {
+            let mechanisms: Vec<_> = credentials.keys().map(|hash| hash.mechanism().name()).collect();
+            tracing::info!("user {name:?} now has credentials for {}", mechanisms.join(" and "));
+        }
+        Record::AclsAdded(acls) => announce_acls("added", acls),
+        Record::AclsRemoved(acls) => announce_acls("removed", acls),
         Record::Partitions { .. } | Record::Risked { .. } | Record::ProducerIds { .. } => {}
+    }
+}
+
+fn announce_acls(verb: &str, acls: &[Acl]) {
+    acls.iter().take(ACL_LINES_MAX).for_each(|acl| tracing::info!("{verb} an ACL: {acl}"));
+    if acls.len() > ACL_LINES_MAX {
+        tracing::info!("{verb} {} more ACLs", acls.len() - ACL_LINES_MAX);
     }
 }
 

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::config::{BrokerConfig, Endpoint, Level, NO_OVERRIDES, Overrides, Settings};
+use crate::security::{Acl, Acls, Credentials, Filter, Users};
 use crate::types::{LeaderEpoch, NodeId, Offset, PartitionId, TopicId};
 
 /// One entry of the metadata log. Its records apply together or not at all.
@@ -28,23 +29,51 @@ pub enum Record {
     /// A broker process has started.
     Broker(Registration),
     /// A registered broker has fallen silent, come back, or stopped.
-    Standing { node: NodeId, standing: Standing },
+    Standing {
+        node: NodeId,
+        standing: Standing,
+    },
     /// A broker is gone for good, with its settings.
-    BrokerRemoved { node: NodeId },
+    BrokerRemoved {
+        node: NodeId,
+    },
     /// A new topic.
     Topic(Arc<Topic>),
     /// New states for some of a topic's partitions.
-    Partitions { topic: TopicId, states: Vec<(i32, PartitionState)> },
+    Partitions {
+        topic: TopicId,
+        states: Vec<(i32, PartitionState)>,
+    },
     /// Every producer id below this has been handed to some broker.
-    ProducerIds { next: i64 },
+    ProducerIds {
+        next: i64,
+    },
     /// A topic is gone, with its partitions and settings.
-    TopicDeleted { topic: TopicId },
+    TopicDeleted {
+        topic: TopicId,
+    },
     /// New partitions, numbered on from a topic's last.
-    PartitionsAdded { topic: TopicId, states: Vec<PartitionState> },
+    PartitionsAdded {
+        topic: TopicId,
+        states: Vec<PartitionState>,
+    },
     /// All the overrides that a scope now has.
-    Configs { scope: Scope, values: Overrides },
+    Configs {
+        scope: Scope,
+        values: Overrides,
+    },
+    /// All the credentials that a user now has. With none, the user is gone.
+    User {
+        name: String,
+        credentials: Credentials,
+    },
+    AclsAdded(Vec<Acl>),
+    AclsRemoved(Vec<Acl>),
     /// These partitions got leaders that may lack committed records. It changes nothing, and is for the operator.
-    Risked { risk: Risk, partitions: Vec<PartitionId> },
+    Risked {
+        risk: Risk,
+        partitions: Vec<PartitionId>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -205,6 +234,8 @@ pub struct Image {
     pub brokers: OrdMap<NodeId, Broker>,
     pub topics: OrdMap<TopicId, Arc<Topic>>,
     pub next_producer_id: i64,
+    pub users: Users,
+    pub acls: Acls,
     broker_configs: OrdMap<NodeId, Overrides>,
     cluster_configs: Arc<Overrides>,
     /// Keyed by `collision_key`.
@@ -284,6 +315,10 @@ impl Image {
                 self.brokers.remove(&node);
                 self.broker_configs.remove(&node);
             }
+            Record::User { name, credentials } if credentials.is_empty() => drop(self.users.remove(&name)),
+            Record::User { name, credentials } => drop(self.users.insert(name, credentials)),
+            Record::AclsAdded(acls) => acls.into_iter().for_each(|acl| self.acls.add(acl)),
+            Record::AclsRemoved(acls) => acls.iter().for_each(|acl| self.acls.remove(acl)),
             Record::Risked { .. } => {}
             Record::Topic(topic) => self.add_topic(topic),
             Record::Partitions { topic, states } => {
@@ -331,6 +366,10 @@ pub struct StoredImage {
     broker_configs: OrdMap<NodeId, Overrides>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     cluster_configs: Arc<Overrides>,
+    #[serde(default, skip_serializing_if = "OrdMap::is_empty")]
+    users: Users,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    acls: Vec<Acl>,
 }
 
 impl From<&Image> for StoredImage {
@@ -342,17 +381,35 @@ impl From<&Image> for StoredImage {
             next_producer_id: image.next_producer_id,
             broker_configs: image.broker_configs.clone(),
             cluster_configs: image.cluster_configs.clone(),
+            users: image.users.clone(),
+            acls: image.acls.matching(&Filter::default()),
         }
     }
 }
 
 impl From<StoredImage> for Image {
     fn from(stored: StoredImage) -> Self {
-        let StoredImage { version, brokers, topics, next_producer_id, broker_configs, cluster_configs } =
-            stored;
+        let StoredImage {
+            version,
+            brokers,
+            topics,
+            next_producer_id,
+            broker_configs,
+            cluster_configs,
+            users,
+            acls,
+        } = stored;
         let brokers = brokers.into_iter().map(|broker| (broker.registration.id, broker)).collect();
-        let mut image =
-            Self { version, brokers, next_producer_id, broker_configs, cluster_configs, ..Self::default() };
+        let mut image = Self {
+            version,
+            brokers,
+            next_producer_id,
+            broker_configs,
+            cluster_configs,
+            users,
+            ..Self::default()
+        };
+        acls.into_iter().for_each(|acl| image.acls.add(acl));
         topics.into_iter().for_each(|topic| image.add_topic(topic));
         image
     }

@@ -5,11 +5,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::cluster::ClusterConfig;
+use super::endpoint::Endpoint;
 use super::groups::GroupConfig;
 use super::layers::{Layers, Source};
 use super::listeners::{self, Listener};
+use super::security::SecurityConfig;
 use super::table;
 use super::units::parse_cpu_list;
+use super::value::items;
 
 /// Stands for "never", and can still be added to an instant or counted in 64-bit nanoseconds.
 pub(super) const DURATION_MAX: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
@@ -24,7 +27,10 @@ pub struct BrokerConfig {
     pub rack: Option<String>,
     /// For clients. Empty only on a node that is no broker.
     pub listeners: Vec<Listener>,
+    /// The first of `log.dirs`, and the others.
     pub data_dir: PathBuf,
+    pub more_dirs: Vec<PathBuf>,
+    pub admin_listen: Option<Endpoint>,
     pub shards: Option<usize>,
     pub cpus: Option<Vec<usize>>,
     pub memory_bytes: Option<u64>,
@@ -48,7 +54,8 @@ pub struct BrokerConfig {
     pub fetch_sessions: usize,
     pub groups: GroupConfig,
     pub cluster: ClusterConfig,
-    /// The keys that were set and have a row in the table. No other key is kept, so `Debug` shows no secret.
+    pub security: SecurityConfig,
+    /// The keys that were set and have a row in the table. Passwords are kept empty, so `Debug` shows no secret.
     pub(super) values: BTreeMap<String, String>,
 }
 
@@ -58,11 +65,15 @@ impl BrokerConfig {
         let duration = |setting| {
             layers.optional(setting).map_or(DURATION_MAX, |ms| Duration::from_millis(ms).min(DURATION_MAX))
         };
+        let dirs: String = layers.get(&table::DATA_DIRS);
+        let mut dirs = items(&dirs).map(PathBuf::from);
         Self {
             node_id: layers.optional(&table::NODE_ID).filter(|id| *id >= 0),
             rack: layers.optional(&table::RACK).filter(|rack: &String| !rack.is_empty()),
             listeners,
-            data_dir: layers.get::<String>(&table::DATA_DIRS).into(),
+            data_dir: dirs.next().unwrap_or_default(),
+            more_dirs: dirs.collect(),
+            admin_listen: layers.optional(&table::ADMIN_LISTEN).and_then(|text: String| text.parse().ok()),
             shards: layers.optional(&table::SHARDS),
             cpus: layers.optional(&table::CPUS).and_then(|list: String| parse_cpu_list(&list).ok()),
             memory_bytes: layers.optional(&table::MEMORY_BYTES),
@@ -86,8 +97,13 @@ impl BrokerConfig {
             fetch_sessions: layers.get(&table::FETCH_SESSIONS),
             groups: GroupConfig::resolve(&layers),
             cluster: ClusterConfig::alone(&layers),
+            security: SecurityConfig::open(&layers),
             values,
         }
+    }
+
+    pub fn data_dirs(&self) -> impl Iterator<Item = &PathBuf> {
+        std::iter::once(&self.data_dir).chain(&self.more_dirs)
     }
 }
 

@@ -22,6 +22,10 @@ impl Described {
         self.synonyms.first().map_or(Source::Default, |synonym| synonym.source)
     }
 
+    pub fn is_sensitive(&self) -> bool {
+        self.value_type == ValueType::Password
+    }
+
     pub fn documentation(&self) -> String {
         self.setting.documentation()
     }

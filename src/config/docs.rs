@@ -10,6 +10,7 @@ const REWRITE: &str = "WEIRLOG_REWRITE_DOCS";
 
 fn section(setting: &Setting) -> &'static str {
     match (setting.topic_key, setting.support) {
+        _ if setting.is_for_security => "security",
         (None, _) if setting.broker_key.is_some_and(|key| key.starts_with("weirlog.")) => "weirlog",
         (None, _) => "broker",
         (Some(_), Support::Ignored { .. }) => "ignored",
@@ -32,7 +33,7 @@ fn row(setting: &Setting) -> String {
 
 fn render(name: &str) -> String {
     let header = match name {
-        "broker" | "weirlog" => "| Key | Default | Accepts | Meaning |\n|---|---|---|---|\n",
+        "broker" | "weirlog" | "security" => "| Key | Default | Accepts | Meaning |\n|---|---|---|---|\n",
         _ => "| Topic key | Broker keys | Default | Accepts | Meaning |\n|---|---|---|---|---|\n",
     };
     let rows: String = table::ALL.iter().filter(|setting| section(setting) == name).map(|s| row(s)).collect();
@@ -43,7 +44,7 @@ fn render(name: &str) -> String {
 fn documented_tables_match_the_settings() {
     let current = fs::read_to_string(PATH).unwrap();
     let mut expected = current.clone();
-    for name in ["broker", "weirlog", "topic", "ignored"] {
+    for name in ["broker", "weirlog", "security", "topic", "ignored"] {
         let marker = format!("<!-- generated: {name} -->\n");
         let start = expected.find(&marker).unwrap_or_else(|| panic!("{PATH} lacks {marker}")) + marker.len();
         let length = expected[start..].find("<!-- end -->").expect("a generated table has an end marker");

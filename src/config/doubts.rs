@@ -1,11 +1,11 @@
 //! Warnings about values that are valid and unlikely to do what was meant.
 
 use super::broker::{BrokerConfig, PARTITIONS_PER_REQUEST_MAX};
-use super::entries::{Entries, Entry};
+use super::entries::{Entries, Entry, QUOTES};
 use super::error::printable;
+use super::listeners::Listener;
+use super::protection::Mechanism;
 use super::table;
-
-pub(super) const QUOTES: [char; 2] = ['"', '\''];
 
 pub(super) fn about(entries: &Entries, config: &BrokerConfig) -> Vec<String> {
     let mut warnings = Vec::new();
@@ -52,7 +52,28 @@ pub(super) fn about(entries: &Entries, config: &BrokerConfig) -> Vec<String> {
         "the broker listens only on loopback; set listeners to accept clients from other machines",
     );
     warnings.extend(zookeeper(entries, config).into_iter().chain(out_of_reach(entries, config)));
+    warnings.extend(unprotected(config));
     warnings
+}
+
+fn unprotected(config: &BrokerConfig) -> impl Iterator<Item = String> {
+    let exposed = config
+        .listeners
+        .iter()
+        .chain(&config.cluster.controller_listener)
+        .filter(|it| !it.bind.is_loopback());
+    exposed.filter_map(|Listener { name, bind, .. }| {
+        let protection = config.security.listeners.get(name).filter(|it| it.tls.is_none());
+        let sasl = protection.and_then(|it| it.sasl.as_ref());
+        let problem = if !config.security.authenticates(name) {
+            "has no authentication, so whoever can reach it is let in"
+        } else if sasl.is_some_and(|sasl| sasl.mechanisms.contains(&Mechanism::Plain)) {
+            "offers PLAIN without TLS, so passwords cross the network as they are"
+        } else {
+            return None;
+        };
+        Some(format!("listener {name} on {bind} {problem}; see docs/security.md"))
+    })
 }
 
 /// Brokers that found each other through ZooKeeper would each start a cluster of their own.

@@ -8,9 +8,10 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use super::error::{ConfigError, Origin, printable, printable_value};
-use super::setting::Setting;
+use super::setting::{Effect, Setting};
 use super::{properties, table};
 
+pub(super) const QUOTES: [char; 2] = ['"', '\''];
 const FILE_MAX_BYTES: u64 = 1 << 20;
 
 #[derive(Debug)]
@@ -76,6 +77,12 @@ impl Entries {
         self.0.insert(key.to_owned(), Entry { key: key.to_owned(), value: value.to_owned(), origin });
     }
 
+    pub fn rename(&mut self, from: &str, to: &str) {
+        if let Some(entry) = self.0.remove(from) {
+            self.set(to, &entry.value, entry.origin);
+        }
+    }
+
     /// Forgets a setting under all of its names.
     pub fn unset(&mut self, setting: &Setting) {
         for alias in setting.broker_keys() {
@@ -99,6 +106,20 @@ impl Entries {
     /// The entry that decides `setting`.
     pub fn deciding(&self, setting: &Setting) -> Option<&Entry> {
         setting.broker_keys().find_map(|alias| self.0.get(alias.key))
+    }
+
+    pub fn check(&self, entry: &Entry, setting: &Setting) -> Result<Effect, ConfigError> {
+        if entry.value.contains("${") && self.get("config.providers").is_some() {
+            return Err(entry.error("weirlog does not run config providers; write the value itself"));
+        }
+        setting.check(&entry.value).map_err(|_| {
+            let hint = match &entry.value {
+                value if value.starts_with(QUOTES) => " (without quotes)",
+                value if value.contains('#') => " (a comment needs a line of its own)",
+                _ => "",
+            };
+            entry.error(format!("expected {}{hint}", setting.kind.accepts()))
+        })
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Entry> {

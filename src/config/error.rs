@@ -55,9 +55,8 @@ pub(super) fn printable_value(key: &str, value: &str) -> String {
 
 fn looks_secret(text: &str) -> bool {
     let text = text.to_ascii_lowercase();
-    ["password", "passphrase", "secret", "jaas", "credential", "token", ".key"]
-        .iter()
-        .any(|word| text.contains(word))
+    let words = ["password", "passphrase", "secret", "jaas", "credential", "token", ".key=", "private key"];
+    text.ends_with(".key") || words.iter().any(|word| text.contains(word))
 }
 
 #[cfg(test)]

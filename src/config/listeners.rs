@@ -1,14 +1,13 @@
-//! Turns Kafka's listener keys into the sockets to open. Every listener it returns is plaintext by the
-//! user's own configuration.
+//! Turns Kafka's listener keys into the sockets to open, and finds each one's protocol.
 
 use super::endpoint::Endpoint;
 use super::entries::{Entries, Entry};
 use super::error::ConfigError;
+use super::protection::Protocol;
 use super::table;
 use super::value::items;
 
 pub(super) const PLAINTEXT: &str = "PLAINTEXT";
-const PROTOCOLS: [&str; 4] = [PLAINTEXT, "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
 
 /// A socket for clients, or for the quorum.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,7 +35,7 @@ pub(super) fn for_clients(
     };
     listeners.retain(|listener| listen.is_some() || !is_controller(entries, &listener.name));
     for listener in &listeners {
-        check_protocol(entries, &listener.name)?;
+        protocol(entries, &listener.name)?;
     }
     advertise(entries, &mut listeners, |name| !is_controller(entries, name))?;
     Ok(listeners)
@@ -111,7 +110,24 @@ pub(super) fn ports_clash(a: &Endpoint, b: &Endpoint) -> bool {
     a.port == b.port && a.port != 0 && !families_differ
 }
 
-pub(super) fn check_protocol(entries: &Entries, name: &str) -> Result<(), ConfigError> {
+/// `--listen` must not open without protection what a file protects.
+pub(super) fn check_replaceable(entries: &Entries) -> Result<(), ConfigError> {
+    let Some(entry) = entries.deciding(&table::LISTENERS) else { return Ok(()) };
+    let is_protected = |name: &str| protocol(entries, name).is_ok_and(|(it, _)| it != Protocol::default());
+    let listeners = parse(&entry.value).unwrap_or_default();
+    match listeners.iter().find(|it| !is_controller(entries, &it.name) && is_protected(&it.name)) {
+        Some(Listener { name, .. }) => Err(entry.error(format!(
+            "--listen would replace listener {name} with one that has no protection; use --override listeners=..."
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// A listener's protocol, and the entry that decides it.
+pub(super) fn protocol<'a>(
+    entries: &'a Entries,
+    name: &str,
+) -> Result<(Protocol, Option<&'a Entry>), ConfigError> {
     let map = entries.deciding(&table::PROTOCOL_MAP);
     let mut mapped = None;
     if let Some(map) = map {
@@ -123,26 +139,22 @@ pub(super) fn check_protocol(entries: &Entries, name: &str) -> Result<(), Config
             }
         }
     }
-    let protocol = PROTOCOLS.into_iter().find(|known| known.eq_ignore_ascii_case(mapped.unwrap_or(name)));
-    let problem = match protocol {
-        Some(PLAINTEXT) => return Ok(()),
-        // As in Kafka, a controller listener needs no entry in the map.
-        None if mapped.is_none() && is_controller(entries, name) => return Ok(()),
-        Some(protocol) => format!(
-            "listener {name} uses {protocol}, but weirlog has no TLS or SASL and will not serve it \
-             unprotected; remove it from listeners or make it PLAINTEXT"
-        ),
-        None => format!(
-            "listener {name} has no known security protocol; give it {name}:PLAINTEXT in \
-             listener.security.protocol.map, or name it in controller.listener.names"
-        ),
-    };
     let cause = match mapped {
         Some(_) => map,
         None if is_controller(entries, name) => entries.deciding(&table::CONTROLLER_LISTENER_NAMES),
         None => entries.deciding(&table::LISTENERS),
     };
-    Err(cause.expect("a listener that is neither configured nor mapped is PLAINTEXT").error(problem))
+    match Protocol::named(mapped.unwrap_or(name)) {
+        Some(protocol) => Ok((protocol, cause)),
+        // As in Kafka, a controller listener needs no entry in the map.
+        None if mapped.is_none() && is_controller(entries, name) => Ok((Protocol::default(), cause)),
+        None => {
+            Err(cause.expect("a listener that is neither configured nor mapped is PLAINTEXT").error(format!(
+                "listener {name} has no known security protocol; give it one, such as {name}:PLAINTEXT, in \
+             listener.security.protocol.map, or name it in controller.listener.names"
+            )))
+        }
+    }
 }
 
 /// Gives `listeners` the advertised addresses whose names `concerns` picks.

@@ -5,16 +5,16 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use super::broker::BrokerConfig;
-use super::doubts::QUOTES;
 use super::endpoint::Endpoint;
 use super::entries::{Entries, Entry};
 use super::error::{ConfigError, Origin, printable};
-use super::setting::{Effect, Scope, Setting};
-use super::value::items;
-use super::{doubts, keys, listeners, membership, refusals, table};
+use super::setting::{Effect, Scope};
+use super::value::{Kind, items};
+use super::{doubts, keys, listeners, membership, refusals, security, table};
 
 /// Enough to fix by hand. More means that the file is not a broker's configuration.
 const UNKNOWN_WARNINGS_MAX: usize = 20;
+const DATA_DIRS_MAX: usize = 64;
 
 /// What the command line gave. Flags beat overrides, which beat the file.
 #[derive(Clone, Debug, Default)]
@@ -25,6 +25,7 @@ pub struct Sources {
     pub data_dir: Option<PathBuf>,
     /// Replaces the listeners for clients, and what the file advertises for them.
     pub listen: Option<Endpoint>,
+    pub admin_listen: Option<Endpoint>,
     pub shards: Option<usize>,
     pub cpus: Option<Vec<usize>>,
 }
@@ -43,13 +44,14 @@ pub fn load(sources: &Sources) -> Result<Loaded, ConfigError> {
     // Taken first, so that replacing the file's listeners does not make its own quorum look foreign.
     let written = listeners::for_controller(&entries).ok().flatten();
     if sources.listen.is_some() {
+        listeners::check_replaceable(&entries)?;
         listeners::unadvertise_clients(&mut entries);
     }
     entries.overlay(Entries::from_overrides(&sources.overrides)?);
     apply_flags(&mut entries, sources);
 
     refusals::check_security(&entries)?;
-    let Sorted { values, ignored, unknown } = sort(&entries)?;
+    let Sorted { values, mut ignored, unknown } = sort(&entries)?;
     check_combinations(&entries)?;
     let mut config = BrokerConfig::resolve(values, Vec::new());
     let joined = membership::resolve(&entries, sources.listen.as_ref(), written, &mut config)?;
@@ -63,13 +65,18 @@ pub fn load(sources: &Sources) -> Result<Loaded, ConfigError> {
         config.values.insert("listeners".into(), format!("PLAINTEXT://{listen}{controller}"));
     }
 
-    let notices = joined.into_iter().chain(notice(&ignored)).collect();
     let mut warnings = unknown_warnings(&unknown);
+    let used = security::resolve(&entries, &mut config, &mut warnings)?;
+    ignored.retain(|entry| !used.contains(&entry.key));
+    let notices = joined.into_iter().chain(notice(&ignored)).collect();
     warnings.extend(doubts::about(&entries, &config));
     Ok(Loaded { config, notices, warnings })
 }
 
 fn apply_flags(entries: &mut Entries, sources: &Sources) {
+    if let Some(address) = &sources.admin_listen {
+        entries.set("weirlog.admin.listen", &address.to_string(), Origin::Flag("--admin-listen"));
+    }
     if let Some(shards) = sources.shards {
         entries.set("weirlog.shards", &shards.to_string(), Origin::Flag("--shards"));
     }
@@ -97,10 +104,11 @@ fn sort(entries: &Entries) -> Result<Sorted<'_>, ConfigError> {
         match table::by_broker_key(&entry.key) {
             Some(setting) if setting.scope == Scope::RunningBroker => sorted.ignored.push(entry),
             Some(setting) => {
-                if check(entries, entry, setting)? != Effect::Applied {
+                if entries.check(entry, setting)? != Effect::Applied || setting.is_for_security {
                     sorted.ignored.push(entry);
                 }
-                sorted.values.insert(entry.key.clone(), entry.value.clone());
+                let value = if matches!(setting.kind, Kind::Password) { "" } else { &entry.value };
+                sorted.values.insert(entry.key.clone(), value.to_owned());
             }
             None if keys::is_kafkas(&entry.key) => sorted.ignored.push(entry),
             None => sorted.unknown.push(entry),
@@ -113,20 +121,6 @@ fn sort(entries: &Entries) -> Result<Sorted<'_>, ConfigError> {
     Ok(sorted)
 }
 
-fn check(entries: &Entries, entry: &Entry, setting: &Setting) -> Result<Effect, ConfigError> {
-    if entry.value.contains("${") && entries.get("config.providers").is_some() {
-        return Err(entry.error("weirlog does not run config providers; write the value itself"));
-    }
-    setting.check(&entry.value).map_err(|_| {
-        let hint = match &entry.value {
-            value if value.starts_with(QUOTES) => " (without quotes)",
-            value if value.contains('#') => " (a comment needs a line of its own)",
-            _ => "",
-        };
-        entry.error(format!("expected {}{hint}", setting.kind.accepts()))
-    })
-}
-
 /// The rules that a type and its bounds cannot express.
 fn check_combinations(entries: &Entries) -> Result<(), ConfigError> {
     let id = |key| entries.get(key).and_then(|entry| Some((entry, entry.number().filter(|id| *id >= 0)?)));
@@ -136,9 +130,12 @@ fn check_combinations(entries: &Entries) -> Result<(), ConfigError> {
         return Err(entry.error(format!("node.id is {node_id}; set only one of the two, or make them equal")));
     }
     if let Some(entry) = entries.deciding(&table::DATA_DIRS)
-        && items(&entry.value).count() != 1
+        && !(1..=DATA_DIRS_MAX).contains(&items(&entry.value).count())
     {
-        return Err(entry.error("expected exactly one directory"));
+        return Err(entry.error(format!("expected 1 to {DATA_DIRS_MAX} directories")));
+    }
+    if let Some(entry) = entries.deciding(&table::ADMIN_LISTEN).filter(|entry| !entry.value.is_empty()) {
+        entry.value.parse::<Endpoint>().map_err(|problem| entry.error(problem))?;
     }
     // Kafka refuses it too: whoever meant "no limit" would lose every topic's data.
     if let Some(entry) = entries.deciding(&table::RETENTION_MS)

@@ -4,7 +4,7 @@ use super::broker::BrokerConfig;
 use super::cluster::{ClusterConfig, VOTERS_MAX};
 use super::endpoint::Endpoint;
 use super::entries::{Entries, Entry};
-use super::error::{ConfigError, printable};
+use super::error::ConfigError;
 use super::listeners::{self, Listener, PLAINTEXT};
 use super::table;
 use super::value::items;
@@ -55,9 +55,16 @@ pub(super) fn resolve(
     check_roles(entries, roles, config)?;
     if config.cluster.is_broker {
         // `--listen` has replaced the listener that the key names.
-        let named = entries
-            .deciding(&table::INTER_BROKER_LISTENER)
-            .filter(|it| listen.is_none() && !it.value.is_empty());
+        let given = |setting| entries.deciding(setting).filter(|it| listen.is_none() && !it.value.is_empty());
+        let named = match (given(&table::INTER_BROKER_LISTENER), given(&table::INTER_BROKER_PROTOCOL)) {
+            (Some(name), Some(entry))
+                if !listeners::protocol(entries, &name.value)
+                    .is_ok_and(|it| it.0.name().eq_ignore_ascii_case(&entry.value)) =>
+            {
+                return Err(entry.error("inter.broker.listener.name says otherwise; keep one of the two"));
+            }
+            (name, protocol) => name.or(protocol),
+        };
         config.cluster.inter_broker_listener = inter_broker_listener(named, &config.listeners)?;
     }
     Ok(notices)
@@ -181,13 +188,8 @@ fn check_controller_listener(
     cluster: &ClusterConfig,
 ) -> Result<Option<String>, ConfigError> {
     let Some(listener) = &cluster.controller_listener else {
-        // On a node without one, the name says what protection its calls to the quorum are meant to have.
-        if let Some(name) = listeners::controller_names(entries).next().filter(|_| cluster.has_peers()) {
-            listeners::check_protocol(entries, &printable(name))?;
-        }
         return Ok(None);
     };
-    listeners::check_protocol(entries, &listener.name)?;
     if let Some((listen, entry)) = listen.zip(entries.deciding(&table::LISTENERS))
         && listeners::ports_clash(listen, &listener.bind)
     {

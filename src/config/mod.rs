@@ -5,6 +5,7 @@
 //! the crate: what the operator should hear comes back in [`Loaded`].
 
 mod broker;
+mod client;
 mod cluster;
 mod describe;
 #[cfg(test)]
@@ -15,6 +16,7 @@ mod endpoint;
 mod entries;
 mod error;
 mod groups;
+mod jaas;
 mod keys;
 mod layers;
 mod listeners;
@@ -22,7 +24,9 @@ mod live;
 mod load;
 mod membership;
 mod properties;
+mod protection;
 mod refusals;
+mod security;
 mod setting;
 mod table;
 #[cfg(test)]
@@ -32,6 +36,7 @@ mod units;
 mod value;
 
 pub use broker::{BrokerConfig, PARTITIONS_PER_REQUEST_MAX};
+pub use client::ClientConfig;
 pub use cluster::VOTERS_MAX;
 pub use describe::Described;
 pub use edit::{BadEdit, Edit, Level};
@@ -40,5 +45,7 @@ pub use groups::GroupConfig;
 pub use listeners::Listener;
 pub use live::{NO_OVERRIDES, Overrides, Settings};
 pub use load::{Sources, load};
+pub use protection::{ClientAuth, Login, Mechanism, Pem, SaslConfig, Secret, TlsConfig};
+pub use security::{ANONYMOUS, AclPolicy, SecurityConfig};
 pub use topic::TopicConfig;
 pub use units::{parse_cpu_list, parse_size};

@@ -9,13 +9,20 @@ pub(super) fn check_security(entries: &Entries) -> Result<(), ConfigError> {
     for entry in entries.iter().filter(|entry| !entry.value.is_empty()) {
         let is_zero = |count: &str| count.trim().parse() == Ok(0);
         let lacking = match entry.key.as_str() {
-            "authorizer.class.name" => "has no authorizer, so every client could do everything",
+            key if key.ends_with("principal.builder.class")
+                && !entry.value.ends_with(".DefaultKafkaPrincipalBuilder") =>
+            {
+                "cannot run a Java class, so ACLs would be held against other names"
+            }
+            key if key.ends_with("sasl.server.callback.handler.class")
+                || key.ends_with("ssl.engine.factory.class") =>
+            {
+                "cannot run a Java class, so it would not authenticate as that does"
+            }
             "create.topic.policy.class.name" | "alter.config.policy.class.name" => {
                 "cannot run a Java policy, so it would allow what the policy forbids"
             }
-            "security.inter.broker.protocol" if !entry.value.eq_ignore_ascii_case("PLAINTEXT") => {
-                "has no TLS or SASL and speaks only PLAINTEXT"
-            }
+
             // A limit of zero connections is how Kafka is told to shut an address out.
             "max.connections.per.ip" | "max.connections.per.ip.overrides"
                 if items(&entry.value).filter_map(|item| item.rsplit(':').next()).any(is_zero) =>

@@ -55,6 +55,8 @@ pub(super) struct Setting {
     pub default: Option<&'static str>,
     pub support: Support,
     pub scope: Scope,
+    /// It has an effect only if a listener or the authorizer reads it.
+    pub is_for_security: bool,
     pub help: &'static str,
 }
 
@@ -68,12 +70,17 @@ impl Setting {
             default: None,
             support: Support::Full,
             scope: Scope::Fixed,
+            is_for_security: false,
             help: "",
         }
     }
 
     pub const fn broker(key: &'static str, kind: Kind) -> Self {
         Self { broker_key: Some(key), ..Self::new(kind) }
+    }
+
+    pub const fn security(key: &'static str, kind: Kind) -> Self {
+        Self { is_for_security: true, ..Self::broker(key, kind) }
     }
 
     pub const fn topic(key: &'static str, kind: Kind) -> Self {

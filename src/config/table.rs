@@ -3,7 +3,8 @@
 
 use super::setting::{Alias, Setting};
 use super::value::Kind::{
-    self, AnyOf, Bool, Cpus, GzipLevel, Int, List, Long, OneOf, Ratio, Short, Size, Text, ThrottledReplicas,
+    self, AnyOf, Bool, Cpus, GzipLevel, Int, List, Long, OneOf, Password, Ratio, Short, Size, Text,
+    ThrottledReplicas,
 };
 
 /// Declares each row and lists it in `ALL`, so that none can be left out. A row that code reads has a name.
@@ -25,6 +26,8 @@ const DURABLE: &str = "every acknowledgement is already durable";
 const AS_SENT: &str = "batches are stored as sent";
 const OWN_INDEXES: &str = "weirlog sizes its own indexes";
 
+pub(super) const JAAS_KEY: &str = "sasl.jaas.config";
+
 const NO_TIERS: &str = "weirlog has no tiered storage";
 
 settings! {
@@ -41,7 +44,8 @@ settings! {
             .help("`NAME:PROTOCOL` for each listener that is not named after its protocol.");
         DATA_DIRS = Setting::broker("log.dirs", List).or(&[Alias { key: "log.dir", scale: 1 }])
             .default("data")
-            .help("The data directory; only one. A relative path starts at the working directory.");
+            .help("The data directories, one for each drive; at most 64. A relative path starts at the working \
+                   directory.");
         NUM_PARTITIONS = Setting::broker("num.partitions", POSITIVE).default("1")
             .help("Partitions of a topic created without a count.");
         REPLICATION_FACTOR = Setting::broker("default.replication.factor", Int(1, i16::MAX as i32))
@@ -128,6 +132,67 @@ settings! {
         OFFSETS_SEGMENT_BYTES = Setting::broker("offsets.topic.segment.bytes", Int(MIB as i32, i32::MAX))
             .default("104857600").help("The segment size of `__consumer_offsets`, when it is created.");
 
+        INTER_BROKER_PROTOCOL = Setting::broker("security.inter.broker.protocol", Text)
+            .help("Another way to choose the listener that brokers replicate from, if it is named after its \
+                   protocol.");
+        LOGIN_FRAME_MAX_BYTES = Setting::broker("sasl.server.max.receive.size", Int(1024, MIB as i32))
+            .default("16384").help("The largest request before a login. Kafka's default is 524288.");
+        FAILURE_DELAY_MS = Setting::broker("connection.failed.authentication.delay.ms", Int(0, 60_000))
+            .default("100").help("How long a failed authentication waits before it is closed.");
+        LOGIN_LIMIT_MS = Setting::broker("weirlog.authentication.timeout.ms", POSITIVE).default("10000")
+            .help("The time that a connection has for TLS and its login together.");
+
+        KEYSTORE_TYPE = Setting::security("ssl.keystore.type", Text).default("PEM")
+            .help("Only `PEM`. Kafka's default is `JKS`.");
+        KEYSTORE = Setting::security("ssl.keystore.location", Text)
+            .help("A file with the certificate, those of intermediate authorities, and the key.");
+        KEY_FILE = Setting::security("weirlog.ssl.key.location", Text)
+            .help("The key, if it has a file of its own.");
+        KEYSTORE_CHAIN = Setting::security("ssl.keystore.certificate.chain", Password)
+            .help("The certificates themselves, in place of a file.");
+        KEYSTORE_KEY = Setting::security("ssl.keystore.key", Password)
+            .help("The key itself, in place of a file.");
+        TRUSTSTORE_TYPE = Setting::security("ssl.truststore.type", Text).default("PEM")
+            .help("Only `PEM`. Kafka's default is `JKS`.");
+        TRUSTSTORE = Setting::security("ssl.truststore.location", Text)
+            .help("A file with the authorities that sign the certificates of clients and other nodes. Unset: \
+                   the system's, for nodes only.");
+        TRUSTSTORE_CERTIFICATES = Setting::security("ssl.truststore.certificates", Password)
+            .help("The authorities themselves, in place of a file.");
+        CLIENT_AUTH = Setting::security("ssl.client.auth", Text).default("none")
+            .help("`none`, `requested` or `required`. A `SASL_SSL` listener reads only its own form of the key.");
+        TLS_VERSIONS = Setting::security("ssl.enabled.protocols", List).default("TLSv1.2,TLSv1.3")
+            .help("Versions before 1.2 are never offered.");
+        TLS_CIPHERS = Setting::security("ssl.cipher.suites", List).default("")
+            .help("The suites to offer, by their IANA names. Empty: those with ECDHE, and AES-GCM or ChaCha20.");
+        HOST_CHECK = Setting::security("ssl.endpoint.identification.algorithm", Text).default("https")
+            .help("Empty accepts another node's certificate whatever hosts it names.");
+        NAME_RULES = Setting::security("ssl.principal.mapping.rules", Text).default("DEFAULT")
+            .help("Turns a certificate's subject into a user's name.");
+        MECHANISMS = Setting::security("sasl.enabled.mechanisms", List)
+            .default("SCRAM-SHA-512,SCRAM-SHA-256,PLAIN").help("Any of these. Kafka's default is `GSSAPI`.");
+        JAAS = Setting::security(JAAS_KEY, Password)
+            .help("Only as `listener.name.LISTENER.MECHANISM.sasl.jaas.config`: this node's `username` and \
+                   `password`, and `user_NAME` for PLAIN.");
+        BROKER_MECHANISM = Setting::security("sasl.mechanism.inter.broker.protocol", Text)
+            .help("Whose JAAS setting has the login for replication. Unset: whichever has one.");
+        CONTROLLER_MECHANISM = Setting::security("sasl.mechanism.controller.protocol", Text)
+            .help("The same for the quorum.");
+        SESSION_MS = Setting::security("connections.max.reauth.ms", Long(0)).default("0")
+            .help("A client must log in again within this time. 0: never.");
+        FIRST_USER = Setting::security("weirlog.first.user", Text)
+            .help("A user to create at the start, if the cluster has none.");
+        FIRST_PASSWORD = Setting::security("weirlog.first.user.password.file", Text)
+            .help("The file with that user's password. It is read only then.");
+        AUTHORIZER = Setting::security("authorizer.class.name", Text)
+            .help("`org.apache.kafka.metadata.authorizer.StandardAuthorizer` turns ACLs on.");
+        SUPER_USERS = Setting::security("super.users", Text)
+            .help("Principals that may do everything, with semicolons between.");
+        ALLOW_UNNAMED = Setting::security("allow.everyone.if.no.acl.found", Bool).default("false")
+            .help("Whether a resource that no ACL names is open to all.");
+
+        ADMIN_LISTEN = Setting::broker("weirlog.admin.listen", Text)
+            .help("`HOST:PORT` for `/metrics`, `/health` and `/ready`. Unset: none.");
         SHARDS = Setting::broker("weirlog.shards", Int(1, 1024))
             .help("Shards, each a thread pinned to a CPU. Unset: one for each CPU.");
         CPUS = Setting::broker("weirlog.cpus", Cpus)
@@ -201,7 +266,7 @@ settings! {
     }
     unread {
         Setting::broker("replica.alter.log.dirs.io.max.bytes.per.second", Long(0)).dynamic()
-            .default(LONG_MAX).ignored("a broker has one data directory");
+            .default(LONG_MAX).ignored("replicas do not move between a broker's directories");
 
         Setting::topic("compression.type", OneOf(CODECS))
             .inherits("compression.type").default("producer").others_ignored(AS_SENT);

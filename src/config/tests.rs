@@ -58,12 +58,12 @@ fn no_sources_give_the_defaults_in_silence() {
 }
 
 #[test]
-fn the_file_that_kafka_ships_loads_with_one_notice() {
+fn the_file_that_kafka_ships_loads_with_one_notice_and_a_warning_for_each_open_listener() {
     let Loaded { config, notices, warnings } = load(&fixture("kafka-4.properties")).unwrap();
     assert_eq!((config.node_id, &config.data_dir), (Some(1), &"/tmp/kraft-combined-logs".into()));
     assert_eq!(config.listeners, [listener("PLAINTEXT", ":9092", Some("localhost:9092"))]);
     assert_eq!(inherited(&config), TopicConfig::default());
-    assert_eq!((notices.len(), warnings.len()), (1, 0));
+    assert_eq!((notices.len(), warnings.len()), (1, 2));
     assert!(notices[0].contains("num.io.threads") && !notices[0].contains("controller"));
     let controller_listener = Some(listener("CONTROLLER", ":9093", Some("localhost:9093")));
     assert_eq!(config.cluster, ClusterConfig { controller_listener, ..ClusterConfig::default() });
@@ -117,8 +117,7 @@ fn a_bad_value_is_named_with_its_place_and_what_is_accepted() {
         "log.cleaner.min.compaction.lag.ms=6\nlog.cleaner.max.compaction.lag.ms=5",
         "no more than",
     );
-    assert_refused("log.dirs=a,b", "exactly one directory");
-    assert_refused("log.dirs=", "exactly one directory");
+    assert_refused("log.dirs=", "1 to 64 directories");
     assert_refused("config.providers=env\nlog.dirs=${env:DATA}", "config providers");
     let error = load(&Sources { shards: Some(0), ..Sources::default() }).unwrap_err();
     assert_eq!(error.to_string(), "--shards: weirlog.shards=0: expected an integer from 1 to 1024");
@@ -207,22 +206,51 @@ fn security_that_cannot_be_honoured_stops_the_start() {
 }
 
 #[test]
+fn a_listeners_own_keys_beat_the_common_ones() {
+    let loaded = accepted(
+        "listeners=SSL://:1,SASL_SSL://:2\nssl.keystore.location=all.pem\nssl.truststore.location=ca.pem\n\
+         ssl.client.auth=required\nlistener.name.sasl_ssl.ssl.keystore.location=own.pem",
+    );
+    let tls =
+        |name: &str| loaded.config.security.listeners[name].tls.clone().map(|it| (it.chain, it.client_auth));
+    assert_eq!(tls("SSL"), Some((Some(Pem::File("all.pem".into())), ClientAuth::Required)));
+    assert_eq!(tls("SASL_SSL"), Some((Some(Pem::File("own.pem".into())), ClientAuth::None)));
+    assert_eq!((loaded.notices, loaded.warnings), (vec![], vec![]));
+}
+
+#[test]
+fn a_listener_beyond_loopback_that_lets_anybody_in_is_warned_of() {
+    for (listener, warning) in [
+        ("PLAINTEXT://:1", Some("has no authentication")),
+        ("SSL://:1", Some("has no authentication")),
+        ("SASL_PLAINTEXT://:1", Some("PLAIN without TLS")),
+        ("SASL_SSL://:1", None),
+        ("PLAINTEXT://localhost:1", None),
+    ] {
+        let warnings = accepted(&format!("listeners={listener}\nssl.keystore.location=a.pem")).warnings;
+        assert!(
+            warning.map_or(warnings.is_empty(), |text| warnings[0].contains(text)),
+            "{listener}: {warnings:?}"
+        );
+    }
+}
+
+#[test]
 fn unused_security_keys_are_only_noted() {
     let loaded = accepted(
         "listeners=in://:1,C://:2\ncontroller.listener.names=C\nauthorizer.class.name=\n\
          ssl.client.auth=required\n\
-         listener.security.protocol.map=IN:PLAINTEXT,OUT:SASL_SSL\n\
-         security.inter.broker.protocol=PLAINTEXT",
+         listener.security.protocol.map=IN:PLAINTEXT,OUT:SASL_SSL",
     );
     assert_eq!(loaded.config.listeners, [listener("IN", ":1", None)]);
-    assert!(loaded.notices[0].contains("ssl.client.auth") && loaded.warnings.is_empty());
+    assert!(loaded.notices[0].contains("ssl.client.auth") && besides_openness(loaded.warnings).is_empty());
 }
 
 #[test]
 fn listener_mistakes_are_refused() {
     assert_refused("listeners=localhost:9092", "NAME://HOST:PORT");
     assert_refused("listeners=", "no listener is for clients");
-    assert_refused("listeners=A://:1", "A:PLAINTEXT in listener.security.protocol.map");
+    assert_refused("listeners=A://:1", "A:PLAINTEXT, in listener.security.protocol.map");
     assert_refused("listeners=PLAINTEXT://:1,plaintext://:2", "two listeners are named PLAINTEXT");
     assert_refused("listeners=A://:1,B://b:1", "two listeners use port 1");
     assert_refused("advertised.listeners=PLAINTEXT://0.0.0.0:1", "cannot connect to 0.0.0.0");
@@ -240,6 +268,10 @@ fn port_zero_and_the_two_address_families_may_repeat_a_port() {
 const NODE: &str = "node.id=1\nlisteners=PLAINTEXT://:9092,C://:9093\ncontroller.listener.names=C\n";
 const VOTERS: &str = "controller.quorum.voters=1@a:9093,2@b:9093,3@c:9093\n";
 
+fn besides_openness(warnings: Vec<String>) -> Vec<String> {
+    warnings.into_iter().filter(|warning| !warning.contains("has no authentication")).collect()
+}
+
 fn listening(text: &str) -> Loaded {
     load_with(text, Sources { listen: Some(":1".parse().unwrap()), ..Sources::default() }).unwrap()
 }
@@ -247,7 +279,7 @@ fn listening(text: &str) -> Loaded {
 #[test]
 fn a_voter_is_reached_at_its_listed_address_unless_it_advertises_another() {
     let Loaded { config, notices, warnings } = accepted(&format!("{NODE}{VOTERS}"));
-    assert!(notices.is_empty() && warnings.is_empty(), "{notices:?} {warnings:?}");
+    assert!(notices.is_empty() && besides_openness(warnings).is_empty(), "{notices:?}");
     assert_eq!(config.cluster.voters[2], (crate::types::NodeId(3), "c:9093".parse().unwrap()));
     assert_eq!(config.cluster.controller_listener, Some(listener("C", ":9093", Some("a:9093"))));
     let config = accepted(&format!("{NODE}{VOTERS}advertised.listeners=C://z:1")).config;
@@ -355,6 +387,10 @@ fn doubtful_cluster_settings_get_a_warning() {
         ("advertised.listeners=PLAINTEXT://localhost:9092", 1),
         ("default.replication.factor=3\nzookeeper.connect=a:1", 0),
     ] {
-        assert_eq!(accepted(&format!("{NODE}{VOTERS}{more}")).warnings.len(), count, "{more}");
+        assert_eq!(
+            besides_openness(accepted(&format!("{NODE}{VOTERS}{more}")).warnings).len(),
+            count,
+            "{more}"
+        );
     }
 }

@@ -20,6 +20,8 @@ pub(super) enum Kind {
     OneOf(&'static [&'static str]),
     AnyOf(&'static [&'static str]),
     Text,
+    /// Text that is never shown.
+    Password,
     List,
     Cpus,
     GzipLevel,
@@ -36,6 +38,7 @@ pub enum ValueType {
     Long = 5,
     Double = 6,
     List = 7,
+    Password = 9,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -95,7 +98,7 @@ impl Kind {
             Self::AnyOf(choices) => {
                 items(text).try_for_each(|item| one_of(item, choices)).and_then(|()| list())
             }
-            Self::Text => Ok(Value::Text(text.to_owned())),
+            Self::Text | Self::Password => Ok(Value::Text(text.to_owned())),
             Self::List => list(),
             Self::Cpus => parse_cpu_list(text).and_then(|_| list()),
             Self::GzipLevel => match int()? {
@@ -127,6 +130,7 @@ impl Kind {
             Self::OneOf(choices) => format!("one of {}", choices.join(", ")),
             Self::AnyOf(choices) => format!("any of {}", choices.join(", ")),
             Self::Text => "text".into(),
+            Self::Password => "secret text".into(),
             Self::List => "a list".into(),
             Self::Cpus => "distinct CPUs such as 0-3,8".into(),
             Self::GzipLevel => "-1, or an integer from 1 to 9".into(),
@@ -141,6 +145,7 @@ impl Kind {
             Self::Int(..) | Self::GzipLevel => ValueType::Int,
             Self::Long(_) | Self::Size(..) => ValueType::Long,
             Self::Ratio => ValueType::Double,
+            Self::Password => ValueType::Password,
             Self::OneOf(_) | Self::Text => ValueType::String,
             Self::AnyOf(_) | Self::List | Self::Cpus | Self::ThrottledReplicas => ValueType::List,
         }

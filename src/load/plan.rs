@@ -27,7 +27,7 @@ pub struct Plan {
 impl Plan {
     /// Sets `created` if it made the topic, which holds even if it then fails.
     pub async fn prepare(settings: Settings, name: &str, created: &mut bool) -> Result<Self> {
-        let mut cluster = Cluster::<Uring>::connect(&settings.bootstrap).await?;
+        let mut cluster = Cluster::<Uring>::connect(&settings.bootstrap, &settings.access).await?;
         if let Err(Error::NoTopic(_)) = cluster.find_topic(name).await {
             ensure!(
                 settings.producers > 0,
@@ -64,7 +64,7 @@ impl Plan {
         let mut addresses = self.settings.bootstrap.clone();
         addresses
             .extend(self.brokers.values().filter(|known| !self.settings.bootstrap.contains(known)).cloned());
-        Cluster::connect(&addresses).await
+        Cluster::connect(&addresses, &self.settings.access).await
     }
 }
 

@@ -71,6 +71,13 @@ struct Source {
     batches: BytesMut,
 }
 
+/// Why a connection has stopped sending.
+#[derive(PartialEq)]
+enum Pause {
+    ForLogin,
+    ForGood,
+}
+
 /// A request that awaits its answer.
 struct Flight {
     ticket: Ticket<ProduceRequest>,
@@ -124,7 +131,8 @@ impl Producer {
         loop {
             let (version, (leader, partitions)) = (leaders.version(), self.share()?);
             let outdated = self.worker.until_outdated(version, || true).map(|()| None);
-            if let Some(connection) = or(Connection::open(&leader).map(Some), outdated).await {
+            let opening = Connection::open(&leader, &self.worker.plan.settings.access);
+            if let Some(connection) = or(opening.map(Some), outdated).await {
                 return Ok(Route { connection: connection?, partitions, version });
             }
         }
@@ -191,18 +199,30 @@ impl Producer {
         }
     }
 
-    async fn use_route(&self, Route { mut connection, partitions, version }: Route) -> Result<(), Error> {
+    async fn use_route(&self, mut route: Route) -> Result<(), Error> {
+        while self.use_session(&mut route).await? == Pause::ForLogin {
+            route.connection.renew_login().await?;
+        }
+        Ok(())
+    }
+
+    async fn use_session(
+        &self,
+        Route { connection, partitions, version }: &mut Route,
+    ) -> Result<Pause, Error> {
         self.closing.set(false);
         let address = connection.address().clone();
         let (sender, receiver) = connection.halves();
         let exchange = async {
-            try_zip(self.receive(receiver, &address), self.send(sender, &partitions)).await.map(|_| ())
+            try_zip(self.receive(receiver, &address), self.send(sender, partitions))
+                .await
+                .map(|(_, pause)| pause)
         };
         let overdue = async {
             self.worker.tick.until(|| self.has_waited(REQUEST_LIMIT)).await;
             Err(Error::TimedOut { address: address.clone(), api: ApiKey::Produce, limit: REQUEST_LIMIT })
         };
-        or(exchange, or(overdue, self.track_leaders(&address, &partitions, version).map(Err))).await
+        or(exchange, or(overdue, self.track_leaders(&address, partitions, *version).map(Err))).await
     }
 
     fn has_waited(&self, time: Duration) -> bool {
@@ -234,11 +254,16 @@ impl Producer {
         (source.records_left > 0 && due < end && now < end + SEND_GRACE).then_some(due)
     }
 
-    async fn send(&self, sender: &mut Sender<Uring>, partitions: &[i32]) -> Result<(), Error> {
+    async fn send(&self, sender: &mut Sender<Uring>, partitions: &[i32]) -> Result<Pause, Error> {
+        let mut pause = Pause::ForGood;
         let has_room = || self.in_flight.borrow().len() < self.worker.plan.settings.in_flight;
         while !self.closing.get() {
             let now = self.worker.control.now();
             let Some(due) = self.next_due(now) else { break };
+            if sender.is_login_due() {
+                pause = Pause::ForLogin;
+                break;
+            }
             if due <= now && has_room() && sender.queued_bytes() < FLUSH_BYTES {
                 self.queue_request(sender, partitions, due)?;
             } else if sender.queued_bytes() > 0 {
@@ -253,7 +278,7 @@ impl Producer {
         self.flush(sender).await?;
         self.closing.set(true);
         self.changed.raise();
-        Ok(())
+        Ok(pause)
     }
 
     fn queue_request(

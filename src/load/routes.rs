@@ -49,7 +49,10 @@ impl Share {
             }
         }
         let routes = by_leader.into_iter().map(async |(leader, partitions)| {
-            Ok::<_, Error>(Route { connection: Connection::open(&leader).await?, partitions })
+            Ok::<_, Error>(Route {
+                connection: Connection::open(&leader, &self.worker.plan.settings.access).await?,
+                partitions,
+            })
         });
         Ok(Routes { routes: try_join_all(routes).await?, version })
     }

@@ -24,6 +24,7 @@ use crate::client::Cluster;
 use crate::config::Endpoint;
 use crate::platform::uring::{self, Uring, host};
 use crate::platform::{Platform, timeout};
+use crate::security::Access;
 
 const SUPERVISION_PERIOD: Duration = Duration::from_millis(50);
 const SWEEP_FIRST_RATE: u64 = 10_000;
@@ -73,11 +74,11 @@ impl Run {
             settings.topic.is_none() && (self.broker.is_none() || settings.sweep_p99.is_some());
         let topic =
             settings.topic.clone().unwrap_or_else(|| format!("weirlog-load-{:08x}", fastrand::u32(..)));
-        let bootstrap = settings.bootstrap.clone();
+        let (bootstrap, access) = (settings.bootstrap.clone(), settings.access.clone());
         let (plan, created) = self.prepare(settings, topic.clone())?;
         let report = plan.and_then(|plan| self.measure(Arc::new(plan)));
         if is_temporary && created {
-            delete_topic(bootstrap, topic);
+            delete_topic(bootstrap, access, topic);
         }
         report
     }
@@ -207,10 +208,11 @@ impl Run {
 }
 
 /// A topic that cannot be deleted does not spoil the run, but the user must hear of it.
-fn delete_topic(bootstrap: Vec<Endpoint>, topic: String) {
+fn delete_topic(bootstrap: Vec<Endpoint>, access: Access, topic: String) {
     let name = topic.clone();
     let delete = async move || {
-        let deletion = async { Cluster::<Uring>::connect(&bootstrap).await?.delete_topic(&name).await };
+        let deletion =
+            async { Cluster::<Uring>::connect(&bootstrap, &access).await?.delete_topic(&name).await };
         anyhow::Ok(timeout::<Uring, _>(DELETE_LIMIT, deletion).await.context("the broker did not answer")??)
     };
     let outcome =

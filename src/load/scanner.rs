@@ -102,6 +102,7 @@ impl Scanner {
         // A broker fills a response in the request's order, which would starve the last partitions.
         route.partitions.rotate_left(1);
         let starts = route.partitions.iter().map(|partition| (*partition, wanted[partition].start));
+        route.connection.renew_login().await?;
         let (sender, sent) = (route.connection.halves().0, self.worker.control.now());
         let ticket = sender.queue(&self.share.request(starts))?;
         sender.flush().await?;

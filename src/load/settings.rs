@@ -8,6 +8,7 @@ use indicatif::HumanBytes;
 use super::keys::KEY_BYTES;
 use crate::config::Endpoint;
 use crate::record::{Codec, HEADER_BYTES};
+use crate::security::Access;
 
 pub const RATE_MAX: u64 = 1_000_000_000;
 /// The most that one fetch asks for, over all its partitions.
@@ -36,6 +37,7 @@ pub struct Settings {
     pub workload: Option<&'static str>,
     /// Empty means a broker of our own.
     pub bootstrap: Vec<Endpoint>,
+    pub access: Access,
     pub topic: Option<String>,
     pub partitions: Option<usize>,
     pub replication_factor: Option<usize>,
@@ -68,6 +70,7 @@ impl Default for Settings {
         Self {
             workload: None,
             bootstrap: Vec::new(),
+            access: Access::default(),
             topic: None,
             partitions: None,
             replication_factor: None,

@@ -10,6 +10,7 @@ mod probe;
 mod producers;
 mod queries;
 mod replica;
+mod traffic;
 
 pub use assignment::{Assignment, News};
 pub use follower::CopyError;
@@ -20,3 +21,4 @@ pub use probe::Probe;
 pub use producers::Producers;
 pub use queries::OffsetQuery;
 pub use replica::{Acks, Appended, Partition, Reign, Watermarks};
+pub use traffic::Traffic;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 
-use super::{Acks, Partition, Reign, Watermarks};
+use super::{Acks, Partition, Reign, Traffic, Watermarks};
 use crate::platform::{Platform, timeout};
 use crate::record::Inflater;
 use crate::storage::{Fetched, Found, ReadError, ReadLimits};
@@ -34,7 +34,11 @@ impl<P: Platform> Partition<P> {
         if from < marks.start || from > self.log.end() {
             return Err(ResponseError::OffsetOutOfRange);
         }
-        Ok((marks, self.read_within(from, ReadLimits { below: marks.high, max_bytes, at_least_one }).await?))
+        let fetched =
+            self.read_within(from, ReadLimits { below: marks.high, max_bytes, at_least_one }).await?;
+        self.traffic
+            .update(|total| total + Traffic { fetched_bytes: fetched.bytes as u64, ..Traffic::default() });
+        Ok((marks, fetched))
     }
 
     /// Batches below `limits.below`, which must be durable and need not be committed.

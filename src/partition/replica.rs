@@ -12,7 +12,7 @@ use std::sync::Arc;
 use kafka_protocol::ResponseError;
 
 use super::leadership::Leadership;
-use super::{Assignment, Producers};
+use super::{Assignment, Producers, Traffic};
 use crate::config::TopicConfig;
 use crate::platform::{Bug, Platform, Signal};
 use crate::record::{Rejection, ValidBatch};
@@ -22,6 +22,8 @@ use crate::types::{LeaderEpoch, Offset, PartitionId};
 pub struct Partition<P: Platform> {
     pub(super) id: PartitionId,
     pub(super) log: Rc<Log<P>>,
+    store: Rc<Store<P>>,
+    pub(super) traffic: Cell<Traffic>,
     pub(super) producers: Rc<RefCell<Producers>>,
     /// None before this process has registered, and after the replica has been released.
     pub(super) assignment: RefCell<Option<Assignment>>,
@@ -70,13 +72,19 @@ pub struct Watermarks {
 
 impl<P: Platform> Partition<P> {
     /// It has no role until it is given an assignment.
-    pub async fn open(store: &Store<P>, spec: &LogSpec, recovered: Option<RecoveredLog>) -> io::Result<Self> {
+    pub async fn open(
+        store: &Rc<Store<P>>,
+        spec: &LogSpec,
+        recovered: Option<RecoveredLog>,
+    ) -> io::Result<Self> {
         let (log, producers) = store.open(spec, recovered).await?;
         Ok(Self {
             id: spec.id,
             high: Cell::new(log.noted_committed()),
             end_unknown: Cell::new(log.is_damaged()),
             log,
+            store: store.clone(),
+            traffic: Cell::default(),
             producers,
             assignment: RefCell::default(),
             leadership: RefCell::default(),
@@ -90,6 +98,18 @@ impl<P: Platform> Partition<P> {
 
     pub fn id(&self) -> PartitionId {
         self.id
+    }
+
+    pub fn store(&self) -> &Rc<Store<P>> {
+        &self.store
+    }
+
+    pub fn traffic(&self) -> Traffic {
+        self.traffic.get()
+    }
+
+    pub fn is_damaged(&self) -> bool {
+        self.log.is_damaged()
     }
 
     /// As in `cities-0`.
@@ -207,6 +227,11 @@ impl<P: Platform> Partition<P> {
         self.check_leading()?;
         let header = batch.header;
         let retried = self.producers.borrow().check(&header)?;
+        if retried.is_none() {
+            let (produced_bytes, produced_records) = (header.size() as u64, header.record_count.get() as u64);
+            self.traffic
+                .update(|total| total + Traffic { produced_bytes, produced_records, fetched_bytes: 0 });
+        }
         let (first, records, time_ms) = match retried {
             Some(original) => (original.first, original.records, original.max_timestamp),
             None => (

@@ -57,7 +57,14 @@ impl Dialer {
         }
         let hello = self.me.hello(self.to, self.purpose);
         // Boxed, because it is large and would be part of every caller's future.
-        let opened = Box::pin(Link::open::<P>(&self.address, &hello, self.memory.clone())).await.map(Rc::new);
+        let opened = Box::pin(Link::open::<P>(
+            &self.address,
+            &hello,
+            self.me.access(self.purpose),
+            self.memory.clone(),
+        ))
+        .await
+        .map(Rc::new);
         self.last.replace(Some((P::now(), opened.clone())));
         opened
     }

@@ -1,15 +1,16 @@
-//! The handshake: who calls, from which cluster, whom, and what for. It identifies, and does not authenticate.
+//! The handshake: who calls, from which cluster, whom, and what for.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
+use crate::security::{Access, Security};
 use crate::types::NodeId;
 
 /// Starts the first frame each way. Read as a Kafka request, it has key -1, which none has.
 pub(super) const MAGIC: &[u8] = b"\xFF\xFFWEIRPEER";
 pub(super) const VERSION: u32 = 1;
-pub(super) const HELLO_MAX_BYTES: usize = 1024;
+pub(super) const HELLO_MAX_BYTES: usize = 4096;
 const CLUSTER_ID_MAX_BYTES: usize = 64;
 
 /// Whether a connection's first frame starts as a peer's does.
@@ -23,11 +24,11 @@ pub fn is_cluster_id(text: &str) -> bool {
 }
 
 /// This node, as every one of its threads presents it.
-#[derive(Debug)]
 pub struct Me {
     pub node: NodeId,
     /// Empty until the node has founded or found its cluster.
     pub cluster_id: OnceLock<String>,
+    pub security: Arc<Security>,
 }
 
 /// What all the calls on a connection are for.
@@ -43,6 +44,14 @@ pub enum Purpose {
     Replication {
         broker_epoch: u64,
     },
+    Watermarks,
+}
+
+impl Purpose {
+    /// Whether it belongs on the inter-broker listener.
+    pub fn is_for_brokers(self) -> bool {
+        matches!(self, Self::Replication { .. } | Self::Watermarks)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -53,11 +62,24 @@ pub struct Hello {
     /// Whom the caller expects, if it knows.
     pub(super) to: Option<NodeId>,
     pub purpose: Purpose,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) logs_in: bool,
 }
 
 impl Me {
     pub(super) fn hello(&self, to: Option<NodeId>, purpose: Purpose) -> Hello {
-        Hello { version: VERSION, cluster_id: self.cluster_id.get().cloned(), from: self.node, to, purpose }
+        Hello {
+            version: VERSION,
+            cluster_id: self.cluster_id.get().cloned(),
+            from: self.node,
+            to,
+            purpose,
+            logs_in: false,
+        }
+    }
+
+    pub(super) fn access(&self, purpose: Purpose) -> &Access {
+        if purpose.is_for_brokers() { &self.security.to_brokers } else { &self.security.to_quorum }
     }
 
     /// The reason to refuse a caller, in words for the logs of both nodes.

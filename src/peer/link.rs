@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
+use std::io::ErrorKind;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -10,10 +11,12 @@ use futures_channel::oneshot;
 use futures_lite::future::or;
 
 use super::Hello;
+use super::greeting::introduce;
 use super::wire::{self, Outbox, PING, PING_INTERVAL};
 use crate::config::Endpoint;
 use crate::platform::{Budget, Network, Priority, Signal, Stream, timeout};
 use crate::protocol::{FrameError, FrameReader, Gathered};
+use crate::security::{Access, is_tls_failure};
 
 /// For connecting and the handshake together. It is short so that a healed network is noticed soon.
 const OPEN_LIMIT: Duration = Duration::from_secs(1);
@@ -57,20 +60,22 @@ impl Link {
     pub(super) async fn open<P: Network>(
         address: &Endpoint,
         hello: &Hello,
+        access: &Access,
         memory: Option<Rc<Budget>>,
     ) -> Result<Self, LinkError> {
         let mut frames = FrameReader::default();
         let opening = async {
             let stream = P::connect(&address.host, address.port).await?;
-            wire::greet(&stream, hello).await?;
-            let objection: Option<String> = wire::greeting(&stream, &mut frames).await?;
-            Ok((stream, objection))
+            let stream = access.secure(stream, &address.host).await?;
+            introduce::<P>(hello, access, &stream, &mut frames).await.map(|()| stream)
         };
         let opened = timeout::<P, _>(OPEN_LIMIT, opening).await.unwrap_or_else(|| Err(wire::silence()));
-        let (stream, objection) = opened.map_err(|error| LinkError::Unreachable(error.to_string()))?;
-        if let Some(objection) = objection {
-            return Err(LinkError::Refused(objection.replace(char::is_control, " ")));
-        }
+        let stream = opened.map_err(|error| match error {
+            FrameError::Io(why) if why.kind() == ErrorKind::PermissionDenied || is_tls_failure(&why) => {
+                LinkError::Refused(why.to_string().replace(char::is_control, " "))
+            }
+            error => LinkError::Unreachable(error.to_string()),
+        })?;
         let shared = Rc::new(Shared::default());
         P::spawn(Priority::Foreground, run::<P>(shared.clone(), stream, frames, memory));
         Ok(Self(shared))
@@ -113,7 +118,7 @@ impl Drop for Link {
 
 async fn run<P: Network>(
     shared: Rc<Shared>,
-    stream: P::Stream,
+    stream: impl Stream,
     mut frames: FrameReader,
     memory: Option<Rc<Budget>>,
 ) {

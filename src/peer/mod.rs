@@ -2,6 +2,7 @@
 //! answered in any order. What the calls mean is the business of the modules that make them.
 
 mod dialer;
+mod greeting;
 mod hello;
 mod link;
 mod serve;
@@ -10,7 +11,8 @@ mod tests;
 mod wire;
 
 pub use dialer::Dialer;
+pub use greeting::{Arrival, welcome};
 pub use hello::{Hello, Me, Purpose, is_cluster_id, is_hello};
 pub use link::{Link, LinkError};
-pub use serve::{serve, welcome};
+pub use serve::serve;
 pub use wire::{from_json, to_json};

@@ -1,18 +1,15 @@
 //! The answering end of a connection.
 
 use std::io;
-use std::time::Duration;
 
 use bytes::Bytes;
 use futures_lite::future::or;
 use futures_util::{TryStreamExt, stream};
 
+use super::Purpose;
 use super::wire::{self, Outbox, PING};
-use super::{Hello, Me, Purpose};
-use crate::platform::{Platform, Stream, timeout};
+use crate::platform::{Platform, Stream};
 use crate::protocol::{FrameError, FrameReader, Gathered};
-
-const HELLO_LIMIT: Duration = Duration::from_secs(5);
 
 impl Purpose {
     /// The size of a call, and how many may wait for their answers. A follower has one for each partition.
@@ -21,29 +18,10 @@ impl Purpose {
             Self::Quorum => (256 << 20, 64),
             Self::Controller => (128 << 20, 1024),
             Self::Heartbeats { .. } => (1024, 64),
+            Self::Watermarks => (1024, 2),
             Self::Replication { .. } => (1024, 1 << 17),
         }
     }
-}
-
-/// Reads a connection's handshake, and accepts it or tells the caller why not.
-pub async fn welcome<P: Platform>(
-    me: &Me,
-    stream: &impl Stream,
-    frames: &mut FrameReader,
-    offers: impl FnOnce(Purpose) -> bool,
-) -> Result<Hello, FrameError> {
-    let handshake = async {
-        let hello: Hello = wire::greeting(stream, frames).await?;
-        let objection = me.objection(&hello).or_else(|| {
-            let (me, caller) = (me.node, hello.from);
-            (!offers(hello.purpose))
-                .then(|| format!("node {caller} has called a listener of node {me} that is not for that: check controller.quorum.* and inter.broker.listener.name"))
-        });
-        wire::greet(stream, &objection).await?;
-        objection.map_or(Ok(hello), |objection| Err(io::Error::other(objection).into()))
-    };
-    timeout::<P, _>(HELLO_LIMIT, handshake).await.ok_or_else(wire::silence)?
 }
 
 /// Answers calls until the connection ends, which drops those that are unanswered, or until `answer` gives

@@ -12,7 +12,7 @@ use crate::types::NodeId;
 
 fn me(node: i32, cluster: Option<&str>) -> Arc<Me> {
     let cluster_id = cluster.map_or_else(OnceLock::new, |id| OnceLock::from(id.to_owned()));
-    Arc::new(Me { node: NodeId(node), cluster_id })
+    Arc::new(Me { node: NodeId(node), cluster_id, security: Arc::default() })
 }
 
 /// Node 1 of cluster A. It echoes a call after as many seconds as the call's first byte says.
@@ -23,7 +23,16 @@ fn start_server(machine: Machine) {
             let stream = listener.accept().await;
             Sim::spawn(Priority::Foreground, async move {
                 let (mut frames, offers) = (FrameReader::default(), |purpose| purpose != Purpose::Controller);
-                let Ok(hello) = welcome::<Sim>(&me(1, Some("A")), &stream, &mut frames, offers).await else {
+                let Ok(hello) = welcome::<Sim>(
+                    &me(1, Some("A")),
+                    Arrival::UNPROTECTED,
+                    &Default::default(),
+                    &stream,
+                    &mut frames,
+                    offers,
+                )
+                .await
+                else {
                     return;
                 };
                 let echo = async |call: Bytes| {

@@ -88,20 +88,3 @@ pub async fn receive<P: Platform>(
     let number = frame.try_get_u64().map_err(io::Error::other)?;
     Ok((number, frame))
 }
-
-/// Sends one side of the handshake.
-pub async fn greet(stream: &impl Stream, greeting: &impl Serialize) -> io::Result<()> {
-    let body = [super::hello::MAGIC, &to_json(greeting)].concat();
-    let mut frame = Gathered::from(Bytes::copy_from_slice(&(body.len() as u32).to_be_bytes()));
-    frame.push(body.into());
-    frame.send(stream).await
-}
-
-pub async fn greeting<T: DeserializeOwned>(
-    stream: &impl Stream,
-    frames: &mut FrameReader,
-) -> Result<T, FrameError> {
-    let frame = frames.frame(stream, super::hello::HELLO_MAX_BYTES).await?;
-    let greeting = frame.strip_prefix(super::hello::MAGIC).and_then(from_json);
-    Ok(greeting.ok_or_else(|| io::Error::other("it does not speak weirlog's peer protocol"))?)
-}

@@ -132,7 +132,7 @@ pub trait Network: Platform {
 pub trait Stream: 'static {
     /// Appends to `buffer`, within its spare capacity. Zero means that the peer has closed.
     fn read(&self, buffer: &mut BytesMut) -> impl Future<Output = io::Result<usize>>;
-    /// Sends some of the bytes with one system call.
+    /// Sends some of the bytes. After a write that was dropped, the next must start with the same bytes.
     fn write(&self, slices: &[IoSlice<'_>]) -> impl Future<Output = io::Result<usize>>;
     /// Closes both directions, which ends a waiting read or write.
     fn close(&self);

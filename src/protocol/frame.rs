@@ -21,7 +21,7 @@ pub enum FrameError {
     #[error("the connection was closed")]
     Closed,
     #[error(
-        "a frame claims {claimed} bytes, and the limit is {limit}; the peer may not be speaking Kafka's protocol"
+        "a frame claims {claimed} bytes, and the limit is {limit}; the peer may be speaking TLS, or another protocol than Kafka's"
     )]
     Size { claimed: i32, limit: usize },
     #[error(transparent)]

@@ -1,16 +1,18 @@
 //! Kafka's wire protocol around the `kafka-protocol` crate's messages: frames, the request guard, the
 //! supported versions, and the gathered fetch response.
 
+mod acls;
 mod fetch;
 mod frame;
 mod guard;
 mod request;
 mod shapes;
 
+pub use acls::{AclFields, FilterFields};
 pub use fetch::encode_fetch_response;
 pub use frame::{FrameError, FrameReader, Gathered, encode_response};
 pub use request::{BadRequest, RawRequest, advertised_versions};
-pub use shapes::is_for_groups;
+pub use shapes::{is_for_groups, is_for_security};
 
 use kafka_protocol::protocol::StrBytes;
 

@@ -12,6 +12,7 @@ use uuid::Uuid;
 use super::dice::pick;
 use super::metadata::{Quorum, SimLog};
 use super::scenario::{self, CLIENT_PORT, CONTROLLER_PORT};
+use crate::broker::drives::Drives;
 use crate::broker::life::{self, Runner};
 use crate::broker::{Node, Shard, serve_connection};
 use crate::cluster::{Control, Identity};
@@ -81,8 +82,11 @@ impl Host {
         let peers = config.cluster.controller_listener.as_ref().map(|_| Sim::listen(CONTROLLER_PORT));
         process.clients.set(config.cluster.is_broker.then(|| Sim::listen(CLIENT_PORT)));
         let identity = Identity::establish::<Sim>(&config.data_dir, Some(self.id)).await?;
-        let me =
-            Me { node: self.id, cluster_id: identity.cluster_id.clone().map(Into::into).unwrap_or_default() };
+        let me = Me {
+            node: self.id,
+            cluster_id: identity.cluster_id.clone().map(Into::into).unwrap_or_default(),
+            security: Arc::default(),
+        };
         let (me, directory) = (Arc::new(me), identity.directory);
         self.directory.set(directory);
         let log = SimLog::open(self.quorum.clone(), identity, config.clone(), me.clone());
@@ -92,7 +96,9 @@ impl Host {
         }
         let listeners = config.listeners.iter().map(|it| (it.name.clone(), it.bind.clone())).collect();
         let stop = process.signalled.until(|| process.terminated.get());
-        life::run::<Sim, _>(control, directory, scenario::plan(config), listeners, process, stop).await
+        let drives = Drives::single(config.data_dir.clone(), directory);
+        life::run::<Sim, _>(control, directory, drives, scenario::plan(config), listeners, process, stop)
+            .await
     }
 
     pub fn terminate(&self) {
@@ -142,7 +148,9 @@ fn take_shards(machine: Machine) -> Vec<Rc<Shard<Sim>>> {
 async fn accept_peers(mut listener: Listener, control: Rc<Control<SimLog>>) {
     loop {
         let (stream, control) = (listener.accept().await, control.clone());
-        Sim::spawn(Priority::Foreground, async move { drop(control.serve_peer::<Sim>(stream).await) });
+        Sim::spawn(Priority::Foreground, async move {
+            drop(control.serve_peer::<Sim>(stream, Ipv4Addr::LOCALHOST.into()).await)
+        });
     }
 }
 

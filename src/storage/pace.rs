@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use futures_lite::future::or;
 
+use crate::metrics;
 use crate::platform::{Budget, Charge, Platform, Signal, WRITES_EXPECTED};
 
 /// What a sync costs the drive, as bytes written.
@@ -60,9 +61,12 @@ impl Pace {
     pub async fn commit<P: Platform, T>(&self, bytes: usize, write: impl Future<Output = T>) -> T {
         self.in_flight_bytes.update(|total| total + bytes);
         self.commit_bytes.update(|average| (7 * average + self.in_flight_bytes.get()) / 8);
+        let began = P::now();
         let written = write.await;
+        let ended = P::now();
+        metrics::note_sync(ended - began);
         self.in_flight_bytes.update(|total| total - bytes);
-        self.last_commit.set(Some(P::now()));
+        self.last_commit.set(Some(ended));
         // Credit that was not used lapses, or it would add up to a burst.
         let earned = (CREDIT_PER_BYTE * bytes + SYNC_COST_BYTES) as isize;
         self.credit_bytes.update(|credit| credit.min(0) + earned);

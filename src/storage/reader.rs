@@ -11,6 +11,7 @@ use super::folder::{LOG, OFFSET_INDEX};
 use super::index::INTERVAL_BYTES;
 use super::read_ahead::Cursor;
 use super::{Damage, Fetched, Log};
+use crate::metrics;
 use crate::platform::{DirectFile, Platform, Priority};
 use crate::record::{BatchHeader, HEADER_BYTES};
 use crate::types::{Offset, Position};
@@ -54,7 +55,9 @@ impl<P: Platform> Log<P> {
         if from >= limits.below {
             return Ok(Fetched::default());
         }
-        if let Some(fetched) = self.state.borrow().tail.read(from, limits) {
+        let cached = self.state.borrow().tail.read(from, limits);
+        metrics::note_read(cached.is_some());
+        if let Some(fetched) = cached {
             return Ok(fetched);
         }
         // A task of its own has the cold reads' share of the core, and finishes even if the caller leaves.

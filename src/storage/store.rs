@@ -110,6 +110,14 @@ impl<P: Platform> Store<P> {
         oldest.map_or(Duration::ZERO, |since| P::now() - since)
     }
 
+    pub fn budgets(&self) -> [(&'static str, &Budget); 3] {
+        [
+            ("unwritten", &self.shared.unwritten),
+            ("cache", &self.shared.cache),
+            ("cold_reads", &self.shared.cold_reads),
+        ]
+    }
+
     /// Whether appends should be refused until space is freed.
     pub fn disk_is_low(&self) -> bool {
         self.shared.disk_is_low()

@@ -32,7 +32,7 @@ pub struct Addresses {
 
 impl Addresses {
     /// On a loopback address of its own, so nothing takes a port while its broker is down.
-    fn new() -> Self {
+    pub fn new() -> Self {
         static CLUSTERS: AtomicU32 = AtomicU32::new(0);
         let [_, _, high, low] = std::process::id().to_be_bytes();
         let host = format!("127.{}.{high}.{low}", 1 + CLUSTERS.fetch_add(1, Ordering::Relaxed));
@@ -41,8 +41,12 @@ impl Addresses {
         Self { peers: clients.split_off(NODES_MAX), clients }
     }
 
+    pub fn host(&self) -> &str {
+        self.clients[0].split_once(':').unwrap().0
+    }
+
     /// A node has a controller listener only if it is among the voters.
-    fn settings(&self, node: usize, voters: Range<usize>) -> Vec<String> {
+    pub fn settings(&self, node: usize, voters: Range<usize>) -> Vec<String> {
         let for_peers = voters.contains(&node).then(|| format!(",CONTROLLER://{}", self.peers[node]));
         let voters: Vec<_> = voters.map(|voter| format!("{voter}@{}", self.peers[voter])).collect();
         vec![
@@ -76,7 +80,7 @@ impl Addresses {
 
     /// Waits until every partition of the topic is as wanted.
     #[track_caller]
-    fn until(
+    pub fn until(
         &self,
         what: &str,
         topic: &str,

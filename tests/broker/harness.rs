@@ -81,7 +81,10 @@ impl Broker {
         // Killed with the test, so that a test that is itself killed leaves no broker behind.
         let mut command = Command::new("setpriv");
         command.args(["--pdeathsig", "KILL", env!("CARGO_BIN_EXE_weirlog")]);
-        command.args(["serve", "--shards", &shards.to_string(), "--data-dir"]).arg(dir.path());
+        command.args(["serve", "--shards", &shards.to_string()]);
+        if !overrides.iter().any(|pair| pair.starts_with("log.dirs=")) {
+            command.arg("--data-dir").arg(dir.path());
+        }
         if !overrides.iter().any(|pair| pair.starts_with("listeners=")) {
             command.args(["--listen", listen]);
         }
@@ -112,6 +115,11 @@ impl Broker {
 
     pub fn path(&self, name: &str) -> PathBuf {
         self.dir.path().join(name)
+    }
+
+    /// Of every process that it has been.
+    pub fn log(&self) -> String {
+        self.log.lock().unwrap().clone()
     }
 
     pub fn wait_for_log(&self, text: &str) {

@@ -11,7 +11,7 @@ use crate::batches::STARTED_MS;
 use crate::probe::NAME_MARK;
 
 /// The protocol gives the order of a list no meaning, so an entry goes by the first of these that it has.
-const IDENTITIES: [&str; 16] = [
+const IDENTITIES: [&str; 18] = [
     "name",
     "topic",
     "topic_name",
@@ -28,6 +28,8 @@ const IDENTITIES: [&str; 16] = [
     "batch_index",
     "node_id",
     "topic_id",
+    "user",
+    "mechanism",
 ];
 /// Settings whose values are ports and paths.
 const LOCAL_SETTINGS: [&str; 4] =
@@ -58,6 +60,13 @@ impl Answer {
     pub fn has_error(&self) -> bool {
         let Self::Parts(parts) = self else { return self.to_string() == "closed" };
         parts.iter().any(|(name, part)| name == ".error_code" && part.to_string() != "0" || part.has_error())
+    }
+
+    /// Whether it refuses a topic, a group, the cluster or a transactional id for want of an ACL.
+    pub fn has_denial(&self) -> bool {
+        let Self::Parts(parts) = self else { return false };
+        let denies = |code: &Self| matches!(&*code.to_string(), "29" | "30" | "31" | "53");
+        parts.iter().any(|(name, part)| name == ".error_code" && denies(part) || part.has_denial())
     }
 
     pub fn mismatches(&self, subject: &Self, path: &str) -> Vec<Mismatch> {

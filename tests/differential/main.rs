@@ -4,6 +4,8 @@
 //!
 //! - `DIFFERENTIAL_KAFKA` and `DIFFERENTIAL_SUBJECT`, the two addresses. Given Kafka's twice, it proves the
 //!   scripts: then nothing at all may differ.
+//! - `DIFFERENTIAL_KAFKA_SASL` and `DIFFERENTIAL_SUBJECT_SASL`, for the secured run: the same brokers'
+//!   SASL_PLAINTEXT listeners. There the first two addresses must serve a super user.
 //! - `DIFFERENTIAL_ONLY`, to run only the scripts whose names contain it and print Kafka's answers.
 
 #[path = "../broker/harness.rs"]
@@ -14,6 +16,7 @@ pub mod wire;
 mod answer;
 mod batches;
 mod deliberate;
+mod login;
 mod probe;
 mod scripts;
 mod verdict;
@@ -24,7 +27,7 @@ use std::{env, thread};
 
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest};
 
-use probe::Probe;
+use probe::{Probe, Target};
 use scripts::Script;
 use verdict::Verdict;
 use wire::Client;
@@ -39,14 +42,30 @@ fn advertised(address: &str) -> BTreeSet<(i16, i16)> {
 
 #[test]
 #[ignore = "needs a running Kafka: use tools/interop -k differential"]
-fn weirlog_answers_as_kafka_does() {
-    let [kafka, subject] = ["DIFFERENTIAL_KAFKA", "DIFFERENTIAL_SUBJECT"]
-        .map(|name| env::var(name).unwrap_or_else(|_| panic!("set {name} to a broker's host:port")));
+fn open_weirlog_answers_as_kafka_does() {
+    compare_brokers(scripts::all(), false);
+}
+
+#[test]
+#[ignore = "needs a running Kafka: use tools/interop -k differential"]
+fn secured_weirlog_answers_as_kafka_does() {
+    compare_brokers(scripts::secured::all(), true);
+}
+
+fn compare_brokers(all: Vec<Script>, secured: bool) {
+    let address =
+        |name: &str| env::var(name).unwrap_or_else(|_| panic!("set {name} to a broker's host:port"));
+    let [kafka, subject] = ["DIFFERENTIAL_KAFKA", "DIFFERENTIAL_SUBJECT"].map(|name| Target {
+        address: address(name),
+        sasl_address: secured.then(|| address(&format!("{name}_SASL"))),
+    });
     let only = env::var("DIFFERENTIAL_ONLY").ok();
-    let offered = advertised(&subject);
-    let verdict = Mutex::new(Verdict::new(if kafka == subject { Vec::new() } else { deliberate::listed() }));
+    let offered = advertised(&subject.address);
+    let mut allowances = if kafka == subject { Vec::new() } else { deliberate::listed() };
+    allowances.retain(|allowance| allowance.line.starts_with("secured ") == secured);
+    let verdict = Mutex::new(Verdict::new(allowances));
     let compare = |(script, version): (&Script, i16)| {
-        let [theirs, ours] = [&kafka, &subject].map(|address| Probe::run(address, version, script.run));
+        let [theirs, ours] = [&kafka, &subject].map(|target| Probe::run(target, version, script.run));
         if only.is_some() {
             theirs.iter().for_each(|step| println!("{} v{version}: {step}", script.name));
         }
@@ -55,11 +74,10 @@ fn weirlog_answers_as_kafka_does() {
 
     // Every script may then list all topics and find the same internal one.
     if offered.contains(&(ApiKey::JoinGroup as i16, 0)) {
-        for address in [&kafka, &subject] {
-            scripts::await_coordinators(&mut Client::connect(address));
+        for target in [&kafka, &subject] {
+            scripts::await_coordinators(&mut Client::connect(&target.address));
         }
     }
-    let all = scripts::all();
     let (alone, together): (Vec<_>, Vec<_>) = all
         .iter()
         .filter(|script| only.as_ref().is_none_or(|part| script.name.contains(part)))

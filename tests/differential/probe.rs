@@ -6,13 +6,16 @@ use std::io::ErrorKind;
 use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use kafka_protocol::messages::{FetchResponse, TopicName};
+use kafka_protocol::messages::{
+    DeleteAclsResponse, DescribeAclsResponse, FetchResponse, SaslHandshakeResponse, TopicName,
+};
 use kafka_protocol::protocol::{Request, StrBytes};
 use uuid::Uuid;
 
 use crate::answer::Answer;
 use crate::batches::{STARTED_MS, described};
 use crate::harness::eventually;
+use crate::login::User;
 use crate::wire::{Client, text};
 
 /// Starts the name of every topic and group that a script makes.
@@ -24,8 +27,32 @@ pub const UNKNOWN_ID: Uuid = Uuid::from_u128(0x1234_5678_9abc_def0_1234_5678_9ab
 pub enum Intent {
     Accept,
     Refuse,
+    /// It refuses for want of an ACL.
+    Deny,
+    /// It may refuse, but not for want of an ACL.
+    Permit,
     /// It depends on the version, or the answer has no error code.
     Either,
+}
+
+impl Intent {
+    pub fn is_met_by(self, answer: &Answer) -> bool {
+        match self {
+            Self::Accept => !answer.has_error(),
+            Self::Refuse => answer.has_error(),
+            Self::Deny => answer.has_denial(),
+            Self::Permit => !answer.has_denial(),
+            Self::Either => true,
+        }
+    }
+}
+
+/// A broker.
+#[derive(PartialEq)]
+pub struct Target {
+    /// A listener without a login, where everything is allowed.
+    pub address: String,
+    pub sasl_address: Option<String>,
 }
 
 pub struct Step<A = Answer> {
@@ -61,6 +88,8 @@ pub struct Probe {
     pub version: i16,
     /// For requests that only prepare, whose answers are not compared.
     pub client: Client,
+    /// In the secured run, who sends the requests that are compared. It starts without any ACL.
+    user: Option<User>,
     address: String,
     prefix: String,
     aliases: Vec<(String, String)>,
@@ -68,17 +97,23 @@ pub struct Probe {
 }
 
 impl Probe {
-    pub fn run(address: &str, version: i16, script: fn(&mut Self)) -> Vec<Step> {
+    pub fn run(Target { address, sasl_address }: &Target, version: i16, script: fn(&mut Self)) -> Vec<Step> {
         std::sync::LazyLock::force(&STARTED_MS);
         let prefix = format!("{NAME_MARK}{:012x}-", fastrand::u64(..1 << 48));
-        let port = address.rsplit(':').next().unwrap();
-        let aliases = vec![
+        let port = |address: &str| format!("port: {},", address.rsplit(':').next().unwrap());
+        let mut aliases = vec![
             (prefix.clone(), String::new()),
-            (format!("port: {port},"), "port: <port>,".into()),
+            (port(address), "port: <port>,".into()),
             (UNKNOWN_ID.to_string(), "<unknown>".into()),
         ];
+        let user = sasl_address.as_deref().map(User::unused);
+        if let Some(user) = &user {
+            aliases.push((port(&user.address), "port: <sasl-port>,".into()));
+            aliases.push((user.name.clone(), "<user>".into()));
+        }
         let client = Client::connect(address);
-        let mut probe = Self { version, client, address: address.into(), prefix, aliases, steps: Vec::new() };
+        let mut probe =
+            Self { version, client, user, address: address.into(), prefix, aliases, steps: Vec::new() };
         if catch_unwind(AssertUnwindSafe(|| script(&mut probe))).is_err() {
             let last = probe.steps.last().map_or("its start", |step| &step.label);
             probe.keep(
@@ -108,6 +143,10 @@ impl Probe {
 
     pub fn connect(&self) -> Client {
         Client::connect(&self.address)
+    }
+
+    pub fn user(&mut self) -> &mut User {
+        self.user.as_mut().expect("only the secured run has users")
     }
 
     /// Creates a topic, and waits until it is served.
@@ -145,7 +184,14 @@ impl Probe {
 
     /// Compares what another kind of request shows of the script's effects.
     pub fn observe<R: Asked>(&mut self, label: &str, version: i16, request: &R) -> R::Response {
-        self.ask(label, Intent::Either, version, request)
+        let user = self.user.take();
+        let response = self.ask(label, Intent::Either, version, request);
+        if user.is_some() {
+            // The super user's requests do not show that a permission is checked.
+            self.steps.last_mut().unwrap().api = None;
+        }
+        self.user = user;
+        response
     }
 
     /// Compares something that the script has worked out from answers.
@@ -168,11 +214,14 @@ impl Probe {
         self.keep_response::<R>(label, intent, pending.version, response)
     }
 
-    fn ask<R: Asked>(&mut self, label: &str, intent: Intent, version: i16, request: &R) -> R::Response {
-        let id = self.client.send(version, request);
-        let response = receive::<R>(&mut self.client, version, id);
-        if response.is_none() {
-            self.client = self.connect();
+    pub fn ask<R: Asked>(&mut self, label: &str, intent: Intent, version: i16, request: &R) -> R::Response {
+        let client = self.user.as_mut().map_or(&mut self.client, |user| &mut user.client);
+        let id = client.send(version, request);
+        let response = receive::<R>(client, version, id);
+        match (&response, &mut self.user) {
+            (None, Some(user)) => user.log_in_again(),
+            (None, None) => self.client = Client::connect(&self.address),
+            (Some(_), _) => {}
         }
         self.keep_response::<R>(label, intent, version, response)
     }
@@ -185,12 +234,7 @@ impl Probe {
         response: Option<R::Response>,
     ) -> R::Response {
         let shown = response.clone().map_or("closed".into(), |mut response| {
-            if let Some(fetched) = (&mut response as &mut dyn Any).downcast_mut::<FetchResponse>() {
-                fetched.session_id = fetched.session_id.signum().abs();
-                for data in fetched.responses.iter_mut().flat_map(|topic| &mut topic.partitions) {
-                    data.records = data.records.take().map(described);
-                }
-            }
+            make_comparable(&mut response);
             format!("{response:?}")
         });
         self.keep(label, Some((R::KEY, version)), intent, shown);
@@ -205,6 +249,26 @@ impl Probe {
 /// A request whose answer can be kept.
 pub trait Asked: Request<Response: Clone + Debug + Default + 'static> {}
 impl<R: Request<Response: Clone + Debug + Default + 'static>> Asked for R {}
+
+/// Describes fetched records, and sorts the lists whose entries have no one field to go by.
+fn make_comparable(response: &mut dyn Any) {
+    fn sort(list: &mut [impl Debug]) {
+        list.sort_by_cached_key(|entry| format!("{entry:?}"));
+    }
+    if let Some(fetched) = response.downcast_mut::<FetchResponse>() {
+        fetched.session_id = fetched.session_id.signum().abs();
+        for data in fetched.responses.iter_mut().flat_map(|topic| &mut topic.partitions) {
+            data.records = data.records.take().map(described);
+        }
+    } else if let Some(found) = response.downcast_mut::<DescribeAclsResponse>() {
+        found.resources.iter_mut().for_each(|resource| sort(&mut resource.acls));
+        sort(&mut found.resources);
+    } else if let Some(deleted) = response.downcast_mut::<DeleteAclsResponse>() {
+        deleted.filter_results.iter_mut().for_each(|result| sort(&mut result.matching_acls));
+    } else if let Some(offered) = response.downcast_mut::<SaslHandshakeResponse>() {
+        sort(&mut offered.mechanisms);
+    }
+}
 
 fn receive<R: Asked>(client: &mut Client, version: i16, id: i32) -> Option<R::Response> {
     answers(client).then(|| client.receive(version, id))

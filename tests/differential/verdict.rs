@@ -7,7 +7,7 @@ use kafka_protocol::messages::ApiKey;
 
 use crate::answer::Mismatch;
 use crate::deliberate::Allowance;
-use crate::probe::{Intent, Step};
+use crate::probe::Step;
 
 pub struct Verdict {
     allowances: Vec<Allowance>,
@@ -30,9 +30,9 @@ impl Verdict {
                 fault(format!("{step}: the subject's run goes on with \"{}\" instead", ours.label));
                 return;
             }
-            let contrary = if theirs.answer.has_error() { Intent::Accept } else { Intent::Refuse };
-            if theirs.intent == contrary {
-                fault(format!("{step}: Kafka was meant to {contrary:?}: {:.600}", theirs.answer.to_string()));
+            if !theirs.intent.is_met_by(&theirs.answer) {
+                let (intent, answer) = (theirs.intent, theirs.answer.to_string());
+                fault(format!("{step}: Kafka was meant to {intent:?}: {answer:.600}"));
             }
             self.compared.extend(theirs.api);
             self.answers += 1;
@@ -85,7 +85,7 @@ fn a_run_fails_on_an_unlisted_difference_a_stale_listing_a_missed_path_or_an_unc
     let passes = |kafka: i16, subject: i16, listed: &[&str], advertised: &[(i16, i16)]| {
         let run = |code| {
             let answer = crate::answer::Answer::parse(&format!("R {{ error_code: {code} }}"));
-            [Step { label: "step".into(), api: Some((0, 3)), intent: Intent::Refuse, answer }]
+            [Step { label: "step".into(), api: Some((0, 3)), intent: crate::probe::Intent::Refuse, answer }]
         };
         let allow = |line: &&str| Allowance { case: String::new(), line: line.to_string(), used: false };
         let mut verdict = Verdict::new(listed.iter().map(allow).collect());

@@ -11,6 +11,7 @@ use crate::cluster::{CreateTopics, NewTopic};
 use crate::coordinator::{OFFSETS_TOPIC, partition_for};
 use crate::platform::Platform;
 use crate::protocol::text;
+use crate::security::{CLUSTER_NAME, Kind};
 
 const GROUP_KEY: i8 = 0;
 const TRANSACTION_KEY: i8 = 1;
@@ -22,15 +23,23 @@ pub async fn find_coordinator<P: Platform>(
 ) -> FindCoordinatorResponse {
     let keys = if call.version < 4 { vec![request.key] } else { request.coordinator_keys };
     let unavailable = |message: &str| nobody(ResponseError::CoordinatorNotAvailable, message);
+    let permit = |key: &str| match request.key_type {
+        GROUP_KEY => call.permit(Kind::Group, key),
+        TRANSACTION_KEY => call.permit(Kind::TransactionalId, key),
+        SHARE_KEY if call.version >= 6 => call.permit(Kind::Cluster, CLUSTER_NAME),
+        _ => Ok(()),
+    };
+    let denials: Vec<_> = keys.iter().map(|key| permit(key).err()).collect();
     let refusal = match request.key_type {
-        GROUP_KEY if keys.is_empty() => None,
+        GROUP_KEY if denials.iter().all(Option::is_some) => None,
         GROUP_KEY => create_offsets_topic(call).await.err().map(|message| unavailable(&message)),
         TRANSACTION_KEY => Some(unavailable("This broker has no transactions.")),
         SHARE_KEY if call.version >= 6 => Some(unavailable("This broker has no share groups.")),
         _ => Some(nobody(ResponseError::InvalidRequest, "The key type is unknown.")),
     };
-    let mut found = keys.into_iter().map(|key| {
-        let answer = refusal.clone().or_else(|| group_coordinator(call, &key));
+    let mut found = keys.into_iter().zip(denials).map(|(key, denial)| {
+        let denial = denial.map(|error| nobody(error, "No ACL allows this."));
+        let answer = denial.or_else(|| refusal.clone()).or_else(|| group_coordinator(call, &key));
         answer.unwrap_or_else(|| unavailable("The group's partition has no leader.")).with_key(key)
     });
     if call.version >= 4 {
@@ -90,7 +99,13 @@ pub async fn init_producer_id<P: Platform>(
     call: &Call<P>,
     request: InitProducerIdRequest,
 ) -> InitProducerIdResponse {
+    let permitted = match &request.transactional_id {
+        Some(name) => call.permit(Kind::TransactionalId, name),
+        None if call.may_write_some_topic() => Ok(()),
+        None => call.permit(Kind::Cluster, CLUSTER_NAME),
+    };
     let id = match request.transactional_id {
+        _ if permitted.is_err() => permitted.map(|()| -1),
         _ if (request.producer_id.0 == -1) != (request.producer_epoch == -1) => {
             Err(ResponseError::InvalidRequest)
         }

@@ -143,8 +143,8 @@ fn route<P: Platform>(call: &Call<P>, request: &FetchRequest, reads: &mut Vec<Ve
     for topic in &request.topics {
         let route = match call.version {
             _ if claims_replica => Err(ResponseError::ClusterAuthorizationFailed),
-            13.. => view.with_id(topic.topic_id),
-            _ => view.named(&topic.topic),
+            13.. => call.topic_with_id(&view, topic.topic_id),
+            _ => call.topic(&view, &topic.topic),
         };
         let entries = topic.partitions.iter().enumerate().map(|(index, asked)| {
             let (epoch, from) = (LeaderEpoch(asked.current_leader_epoch), Offset(asked.fetch_offset));

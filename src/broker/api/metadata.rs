@@ -17,11 +17,8 @@ use crate::broker::view::View;
 use crate::cluster::{Broker, CreateTopics, NewTopic, Standing, Topic, check_topic_name, is_internal};
 use crate::platform::Platform;
 use crate::protocol::text;
+use crate::security::{CLUSTER_NAME, Kind, Operation};
 use crate::types::NodeId;
-
-/// Without access control a client may do everything. These are Kafka's bit sets for that.
-const ALL_TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
-const ALL_CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 
 const BROKER_ENDPOINT: i8 = 1;
 const CONTROLLER_ENDPOINT: i8 = 2;
@@ -32,7 +29,10 @@ pub async fn metadata<P: Platform>(call: &Call<P>, request: MetadataRequest) -> 
     let mut topics = match asked {
         None => {
             let view = call.shard.view();
-            view.routes().map(|route| describe(&view, &route.topic)).collect()
+            view.routes()
+                .filter(|route| call.is_permitted(Kind::Topic, &route.topic.name))
+                .map(|route| describe(&view, &route.topic))
+                .collect()
         }
         Some(asked)
             if call.version < 12
@@ -44,13 +44,15 @@ pub async fn metadata<P: Platform>(call: &Call<P>, request: MetadataRequest) -> 
             };
             return MetadataResponse::default().with_topics(asked.into_iter().map(refused).collect());
         }
-        Some(asked) if asked.iter().any(|topic| !topic.topic_id.is_nil()) => {
-            by_id(&call.shard.view(), &asked)
-        }
+        Some(asked) if asked.iter().any(|topic| !topic.topic_id.is_nil()) => by_id(call, &asked),
         Some(asked) => by_name(call, asked, request.allow_auto_topic_creation).await,
     };
     for topic in topics.iter_mut().filter(|_| request.include_topic_authorized_operations) {
-        topic.topic_authorized_operations = ALL_TOPIC_OPERATIONS;
+        if let Some(name) =
+            topic.name.as_ref().filter(|_| topic.error_code != ResponseError::TopicAuthorizationFailed.code())
+        {
+            topic.topic_authorized_operations = call.operations(Kind::Topic, name);
+        }
     }
 
     let view = call.shard.view();
@@ -61,7 +63,7 @@ pub async fn metadata<P: Platform>(call: &Call<P>, request: MetadataRequest) -> 
         .with_controller_id(controller(&view))
         .with_topics(topics);
     if request.include_cluster_authorized_operations {
-        response.cluster_authorized_operations = ALL_CLUSTER_OPERATIONS;
+        response.cluster_authorized_operations = call.operations(Kind::Cluster, CLUSTER_NAME);
     }
     response
 }
@@ -80,7 +82,7 @@ pub async fn describe_cluster<P: Platform>(
         return response.with_error_code(error.code()).with_error_message(Some(message.into()));
     }
     if request.include_cluster_authorized_operations {
-        response.cluster_authorized_operations = ALL_CLUSTER_OPERATIONS;
+        response.cluster_authorized_operations = call.operations(Kind::Cluster, CLUSTER_NAME);
     }
     let view = call.shard.view();
     let brokers = view.image.brokers.values().filter_map(|broker| {
@@ -113,10 +115,11 @@ pub fn reachable(broker: &Broker, listener: &str) -> Option<MetadataResponseBrok
     Some(described.with_rack(broker.rack.as_deref().map(text)))
 }
 
-fn by_id(view: &View, asked: &[MetadataRequestTopic]) -> Vec<MetadataResponseTopic> {
+fn by_id<P: Platform>(call: &Call<P>, asked: &[MetadataRequestTopic]) -> Vec<MetadataResponseTopic> {
+    let view = &call.shard.view();
     let ids: BTreeSet<_> = asked.iter().map(|topic| topic.topic_id).filter(|id| !id.is_nil()).collect();
     let answer = |id| {
-        view.with_id(id)
+        call.topic_with_id(view, id)
             .map_or_else(|error| missing(None, error).with_topic_id(id), |route| describe(view, &route.topic))
     };
     ids.into_iter().map(answer).collect()
@@ -133,11 +136,16 @@ async fn by_name<P: Platform>(
     let names: Vec<_> = names.filter(|name| seen.insert(name.clone())).collect();
     let node = &call.shard.node;
 
-    let mut refusals = BTreeMap::new();
+    let mut refusals: BTreeMap<&TopicName, _> =
+        names.iter().filter_map(|name| Some((name, call.permit(Kind::Topic, name).err()?))).collect();
     if may_create && node.config.auto_create_topics {
         let view = call.shard.view();
-        let absent: Vec<_> =
-            names.iter().filter(|name| view.named(name).is_err() && !is_internal(name)).collect();
+        let may_create_any = call.may(Operation::Create, Kind::Cluster, CLUSTER_NAME);
+        let (absent, forbidden): (Vec<_>, Vec<_>) = names
+            .iter()
+            .filter(|name| view.named(name).is_err() && !is_internal(name) && !refusals.contains_key(name))
+            .partition(|name| may_create_any || call.may(Operation::Create, Kind::Topic, name));
+        refusals.extend(forbidden.into_iter().map(|name| (name, ResponseError::TopicAuthorizationFailed)));
         if !absent.is_empty() {
             let wanted = absent.iter().map(|name| NewTopic { name: name.to_string(), ..NewTopic::default() });
             let create = CreateTopics { wanted: wanted.collect(), validate_only: false };
@@ -152,6 +160,9 @@ async fn by_name<P: Platform>(
     }
     let view = call.shard.view();
     let answer = |name: &TopicName| match view.named(name) {
+        _ if refusals.get(name) == Some(&ResponseError::TopicAuthorizationFailed) => {
+            missing(Some(name.clone()), ResponseError::TopicAuthorizationFailed)
+        }
         Ok(route) => describe(&view, &route.topic),
         Err(unknown) => {
             let invalid = check_topic_name(name).err().map(|refusal| refusal.error);

@@ -6,11 +6,14 @@ mod fetch;
 mod groups;
 mod metadata;
 mod offsets;
+mod permissions;
 mod produce;
 mod redirects;
 mod scatter;
+mod security;
 mod topics;
 
+use std::cell::OnceCell;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,7 +27,7 @@ use kafka_protocol::protocol::{Encodable, HeaderVersion, Request, StrBytes};
 use super::shard::Shard;
 use crate::platform::Platform;
 use crate::protocol::{
-    BadRequest, Gathered, RawRequest, advertised_versions, encode_response, is_for_groups,
+    BadRequest, Gathered, RawRequest, advertised_versions, encode_response, is_for_groups, is_for_security,
 };
 
 /// What each element of a request costs once decoded and answered.
@@ -43,6 +46,8 @@ pub struct Client {
     pub listener: Arc<str>,
     /// The address that it came from.
     pub host: std::net::IpAddr,
+    /// Unset until it has logged in, on a listener with SASL.
+    pub principal: OnceCell<String>,
 }
 
 pub enum Reply {
@@ -57,6 +62,7 @@ pub enum Reply {
 struct Call<P: Platform> {
     shard: Rc<Shard<P>>,
     client: Rc<Client>,
+    key: ApiKey,
     version: i16,
     correlation_id: i32,
     /// A slice of the request, so it holds the request's memory.
@@ -74,7 +80,14 @@ pub async fn start<P: Platform>(
 ) -> Result<BoxedLocal<Reply>, BadRequest> {
     let (version, correlation_id) = (raw.version(), raw.header.correlation_id);
     let client_id = raw.header.client_id.clone().unwrap_or_default();
-    let call = Call { shard: shard.clone(), client: client.clone(), version, correlation_id, client_id };
+    let call = Call {
+        shard: shard.clone(),
+        client: client.clone(),
+        key: raw.key,
+        version,
+        correlation_id,
+        client_id,
+    };
     match raw.key {
         ApiKey::Produce => Ok(Box::pin(produce::start(call, raw.decode()?).await)),
         ApiKey::Fetch => Ok(Box::pin(fetch::fetch(call, raw.decode()?, raw.frame_bytes))),
@@ -85,6 +98,7 @@ pub async fn start<P: Platform>(
         ApiKey::InitProducerId => call.answer(&raw, coordinators::init_producer_id),
         ApiKey::ApiVersions => call.answer(&raw, api_versions),
         key if is_for_groups(key) => groups::start(call, &raw),
+        key if is_for_security(key) => security::start(call, &raw),
         _ => admin::start(call, &raw),
     }
 }

@@ -17,6 +17,7 @@ use super::Call;
 use super::scatter::Scatter;
 use crate::partition::OffsetQuery;
 use crate::platform::Platform;
+use crate::security::Kind;
 use crate::types::LeaderEpoch;
 
 /// What a timestamp asks for. `None` is the end of tiered storage, of which we have none.
@@ -43,12 +44,13 @@ pub async fn list_offsets<P: Platform>(call: &Call<P>, request: ListOffsetsReque
     let mut scatter = Scatter::default();
     let mut topics = Vec::new();
     for topic in &request.topics {
+        let permitted = call.permit(Kind::Topic, &topic.name);
         let answers = topic.partitions.iter().enumerate().map(|(index, asked)| {
             let routed = match repeated.contains(&(&topic.name, asked.partition_index)) {
                 true => Err(ResponseError::InvalidRequest),
                 false => query(asked.timestamp, call.version),
             };
-            let routed = routed.and_then(|query| {
+            let routed = permitted.and(routed).and_then(|query| {
                 let place = view.named(&topic.name)?.place(asked.partition_index)?;
                 scatter.add(place, (topics.len(), index), (LeaderEpoch(asked.current_leader_epoch), query));
                 Ok(())
@@ -100,9 +102,10 @@ pub async fn offset_for_leader_epoch<P: Platform>(
     let mut scatter = Scatter::default();
     let mut topics = Vec::new();
     for topic in request.topics {
+        let route = call.topic(&view, &topic.topic);
         let answers = topic.partitions.iter().enumerate().map(|(index, asked)| {
             let epochs = (LeaderEpoch(asked.current_leader_epoch), LeaderEpoch(asked.leader_epoch));
-            let place = view.named(&topic.topic).and_then(|route| route.place(asked.partition));
+            let place = route.and_then(|route| route.place(asked.partition));
             let routed = place.map(|place| scatter.add(place, (topics.len(), index), epochs));
             EpochEndOffset::default()
                 .with_partition(asked.partition)

@@ -22,6 +22,7 @@ use crate::partition::{Acks, Appended};
 use crate::platform::{Platform, timeout};
 use crate::protocol::text;
 use crate::record::{BatchHeader, Rejection, Rules, ValidBatch, validate};
+use crate::security::Kind;
 use crate::types::Offset;
 
 /// The most that all of one request's batches may expand to.
@@ -30,6 +31,7 @@ const EXPANSION_MAX_BYTES: usize = 1 << 30;
 /// What holds for every partition of a request.
 struct Terms {
     acks: i16,
+    /// It has a transactional id that the client may use.
     transactional: bool,
     now_ms: i64,
     expansion_left_bytes: Cell<usize>,
@@ -42,13 +44,14 @@ type Outcome = Result<(Appended, Offset), Rejection>;
 pub async fn start<P: Platform>(call: Call<P>, request: ProduceRequest) -> impl Future<Output = Reply> {
     let view = call.shard.view();
     let (acks, now_ms) = (request.acks, P::wall_ms());
-    let transactional = request.transactional_id.is_some();
+    let transactional =
+        request.transactional_id.is_some_and(|id| call.is_permitted(Kind::TransactionalId, &id));
     let terms = Terms { acks, transactional, now_ms, expansion_left_bytes: Cell::new(EXPANSION_MAX_BYTES) };
     let mut scatter = Scatter::default();
     let mut topics = Vec::with_capacity(request.topic_data.len());
     for topic in request.topic_data.into_iter().filter(|topic| !topic.partition_data.is_empty()) {
         let answer = TopicProduceResponse::default().with_name(topic.name).with_topic_id(topic.topic_id);
-        let route = route(&view, call.version, &answer);
+        let route = route(&call, &view, &answer);
         let mut partitions = Vec::with_capacity(topic.partition_data.len());
         for data in topic.partition_data {
             if !(topics.is_empty() && partitions.is_empty()) {
@@ -89,8 +92,12 @@ pub async fn start<P: Platform>(call: Call<P>, request: ProduceRequest) -> impl 
     }
 }
 
-fn route<'a>(view: &'a View, version: i16, topic: &TopicProduceResponse) -> Result<&'a Route, ResponseError> {
-    if version >= 13 { view.with_id(topic.topic_id) } else { view.named(&topic.name) }
+fn route<'a, P: Platform>(
+    call: &Call<P>,
+    view: &'a View,
+    topic: &TopicProduceResponse,
+) -> Result<&'a Route, ResponseError> {
+    if call.version >= 13 { call.topic_with_id(view, topic.topic_id) } else { call.topic(view, &topic.name) }
 }
 
 fn respond<P: Platform>(call: &Call<P>, mut topics: Vec<TopicProduceResponse>) -> ProduceResponse {
@@ -99,7 +106,7 @@ fn respond<P: Platform>(call: &Call<P>, mut topics: Vec<TopicProduceResponse>) -
     let is_misled =
         |answer: &PartitionProduceResponse| call.version >= 10 && answer.error_code == misled.code();
     for topic in topics.iter_mut().filter(|topic| topic.partition_responses.iter().any(is_misled)) {
-        let route = route(&view, call.version, topic);
+        let route = route(call, &view, topic);
         for answer in topic.partition_responses.iter_mut().filter(|answer| is_misled(answer)) {
             if let Some(leader) = redirects.add(&view, &call.client.listener, route, answer.index, misled) {
                 (answer.current_leader.leader_id, answer.current_leader.leader_epoch) = leader;
@@ -172,7 +179,7 @@ fn append<P: Platform>(
     let admit = |id| {
         let partition = owner.partition(id)?;
         partition.check_leading()?;
-        if owner.store.disk_is_low() {
+        if partition.store().disk_is_low() {
             return Err(Rejection::new(ResponseError::KafkaStorageError, "the broker's disk is nearly full"));
         }
         if acks == Some(Acks::InSync) && partition.is_short_of_replicas() {

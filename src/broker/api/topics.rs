@@ -14,12 +14,15 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 
 use super::Call;
+use super::permissions::denied;
 use crate::cluster::{
-    CreateTopics, DeleteTopics, GrowTopics, Growth, NewTopic, Outcomes, Refusal, Topic, TopicRef, refuse,
+    CreateTopics, Decision, DeleteTopics, GrowTopics, Growth, NewTopic, Outcomes, Refusal, Topic, TopicRef,
+    refuse,
 };
 use crate::config::{Described, Settings};
 use crate::platform::Platform;
 use crate::protocol::text;
+use crate::security::{CLUSTER_NAME, Kind, Operation};
 use crate::types::{NodeId, TopicId};
 
 /// Clients try again on this error.
@@ -28,9 +31,30 @@ pub fn no_controller() -> Refusal {
     Refusal { error: ResponseError::NotController, message }
 }
 
-/// The controller's outcomes for `count` items, if it answered.
-pub fn or_unanswered<T: Clone>(outcomes: Option<Outcomes<T>>, count: usize) -> Outcomes<T> {
-    outcomes.unwrap_or_else(|| vec![Err(no_controller()); count])
+/// Has the controller decide the items that were admitted. Returns an outcome for each item, in order.
+pub(super) async fn decide_admitted<P: Platform, W, T, D: Decision<Outcome = Outcomes<T>>>(
+    call: &Call<P>,
+    items: impl Iterator<Item = Result<W, Refusal>>,
+    decision: impl FnOnce(Vec<W>) -> D,
+) -> Outcomes<T> {
+    let mut wanted = Vec::new();
+    let admitted: Vec<_> = items.map(|item| item.map(|item| wanted.push(item))).collect();
+    let decided =
+        if wanted.is_empty() { None } else { call.shard.node.controller.decide(decision(wanted)).await };
+    let mut decided = decided.into_iter().flatten();
+    admitted
+        .into_iter()
+        .map(|item| item.and_then(|()| decided.next().unwrap_or_else(|| Err(no_controller()))))
+        .collect()
+}
+
+/// The request's permission on the cluster stands for that on every topic.
+fn permit_topic<P: Platform>(call: &Call<P>, name: &str) -> Result<(), Refusal> {
+    if call.is_permitted(Kind::Cluster, CLUSTER_NAME) {
+        Ok(())
+    } else {
+        call.permit(Kind::Topic, name).map_err(denied)
+    }
 }
 
 pub fn code_and_message<T>(outcome: Result<T, Refusal>) -> (i16, Option<StrBytes>) {
@@ -38,7 +62,7 @@ pub fn code_and_message<T>(outcome: Result<T, Refusal>) -> (i16, Option<StrBytes
 }
 
 /// Pairs what a request named with its outcome. What it named twice is answered once.
-fn once_each<K: Ord + Clone, T>(
+pub fn once_each<K: Ord + Clone, T>(
     named: impl IntoIterator<Item = K>,
     outcomes: Vec<T>,
 ) -> impl Iterator<Item = (K, T)> {
@@ -55,14 +79,18 @@ pub async fn create_topics<P: Platform>(
     request: CreateTopicsRequest,
 ) -> CreateTopicsResponse {
     let node = &call.shard.node;
-    let wanted = request.topics.iter().map(new_topic).collect();
+    let asked = request.topics.iter().map(|asked| permit_topic(call, &asked.name).map(|()| new_topic(asked)));
     let outcomes =
-        node.controller.decide(CreateTopics { wanted, validate_only: request.validate_only }).await;
-    let outcomes = or_unanswered(outcomes, request.topics.len());
+        decide_admitted(call, asked, |wanted| CreateTopics { wanted, validate_only: request.validate_only })
+            .await;
     let view = call.shard.view();
     let mut results = Vec::new();
     for (name, outcome) in once_each(request.topics.into_iter().map(|asked| asked.name), outcomes) {
         let result = match &outcome {
+            Ok(topic) if !call.may(Operation::DescribeConfigs, Kind::Topic, &name) => {
+                let code = if call.version >= 5 { ResponseError::TopicAuthorizationFailed.code() } else { 0 };
+                CreatableTopicResult::default().with_topic_id(topic.id.0).with_topic_config_error_code(code)
+            }
             Ok(topic) => created(topic, view.image.settings(&node.config, node.me.node)),
             Err(_) => CreatableTopicResult::default(),
         };
@@ -114,17 +142,15 @@ pub async fn create_partitions<P: Platform>(
     call: &Call<P>,
     request: CreatePartitionsRequest,
 ) -> CreatePartitionsResponse {
-    let wanted = request.topics.iter().map(|asked| Growth {
-        name: asked.name.to_string(),
-        count: asked.count,
-        assignments: asked
-            .assignments
-            .as_ref()
-            .map(|all| all.iter().map(|one| nodes(&one.broker_ids)).collect()),
+    let asked = request.topics.iter().map(|asked| {
+        call.permit(Kind::Topic, &asked.name).map_err(denied)?;
+        let assignments =
+            asked.assignments.as_ref().map(|all| all.iter().map(|one| nodes(&one.broker_ids)).collect());
+        Ok(Growth { name: asked.name.to_string(), count: asked.count, assignments })
     });
-    let decision = GrowTopics { wanted: wanted.collect(), validate_only: request.validate_only };
-    let outcomes = call.shard.node.controller.decide(decision).await;
-    let outcomes = or_unanswered(outcomes, request.topics.len());
+    let outcomes =
+        decide_admitted(call, asked, |wanted| GrowTopics { wanted, validate_only: request.validate_only })
+            .await;
     let results =
         once_each(request.topics.into_iter().map(|asked| asked.name), outcomes).map(|(name, outcome)| {
             let (code, message) = code_and_message(outcome);
@@ -134,6 +160,26 @@ pub async fn create_partitions<P: Platform>(
                 .with_error_message(message)
         });
     CreatePartitionsResponse::default().with_results(results.collect())
+}
+
+fn permit_deletion<P: Platform>(call: &Call<P>, asked: &TopicRef) -> Result<(), Refusal> {
+    let view = call.shard.view();
+    let name = match (&asked.name, asked.id) {
+        (Some(name), _) => name.as_str(),
+        (None, Some(id)) => match view.image.topics.get(&id) {
+            Some(topic) => &*topic.name,
+            // The controller may know it, and would delete it unchecked.
+            None if call.shard.node.config.security.acls.is_none() => return Ok(()),
+            None => return refuse(ResponseError::UnknownTopicId, "This server does not host this topic ID."),
+        },
+        (None, None) => return Ok(()),
+    };
+    permit_topic(call, name).or_else(|denial| match view.named(name) {
+        Err(unknown) if call.may(Operation::Describe, Kind::Topic, name) => {
+            refuse(unknown, "This server does not host this topic-partition.")
+        }
+        _ => Err(denial),
+    })
 }
 
 pub async fn delete_topics<P: Platform>(
@@ -148,7 +194,8 @@ pub async fn delete_topics<P: Platform>(
     let wanted: Vec<_> = named.chain(either).collect();
     let node = &call.shard.node;
     let outcomes = if node.config.delete_topics {
-        or_unanswered(node.controller.decide(DeleteTopics { wanted: wanted.clone() }).await, wanted.len())
+        let asked = wanted.iter().map(|asked| permit_deletion(call, asked).map(|()| asked.clone()));
+        decide_admitted(call, asked, |wanted| DeleteTopics { wanted }).await
     } else {
         // The code for this came with version 3.
         let error = if call.version < 3 {

@@ -78,13 +78,13 @@ impl<P: Network> Follower<P> {
         let max_bytes = DELIVERY_MAX_BYTES.min(shard.replication.memory.limit() / 4);
         let max_bytes = rate.map_or(max_bytes, |rate| Throttle::step_bytes(rate).min(max_bytes));
         let Some(ask) = self.partition.next_ask(self.epoch, max_bytes).await else {
-            if let Some(folder) = self.partition.start_over(&shard.store, self.epoch).await? {
+            if let Some(folder) = self.partition.start_over(self.partition.store(), self.epoch).await? {
                 shard.replication.set_aside.borrow_mut().insert(id, folder);
             }
             return Ok(Duration::ZERO);
         };
         // It falls out of sync instead of filling the disk.
-        self.dialer = self.dial().filter(|_| !shard.store.disk_is_low());
+        self.dialer = self.dial().filter(|_| !self.partition.store().disk_is_low());
         let dialer = self.dialer.as_ref().ok_or(CopyError::Refused)?;
         let asking = async { Some(dialer.call::<P>(ask.encode()).await) };
         let over = async {
@@ -107,7 +107,7 @@ impl<P: Network> Follower<P> {
             // One that has caught up goes on at once, or it could never join.
             wait = if more { pause.max(own.unwrap_or_default()) } else { Duration::ZERO };
         }
-        self.partition.absorb(&shard.store, &ask, delivery).await.map(|()| wait)
+        self.partition.absorb(self.partition.store(), &ask, delivery).await.map(|()| wait)
     }
 
     /// In bytes a second, if this replica is throttled.

@@ -6,11 +6,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 
-use super::Throttle;
+use super::{Throttle, watermarks};
 use crate::broker::shard::Shard;
 use crate::broker::view::View;
 use crate::partition::{Ask, Asker, Delivery};
-use crate::peer::{self, Purpose};
+use crate::peer::{self, Arrival, Purpose};
 use crate::platform::{Platform, Stream};
 use crate::protocol::{FrameError, FrameReader};
 use crate::types::PartitionId;
@@ -23,18 +23,19 @@ pub async fn serve_peer<P: Platform>(
     shard: &Rc<Shard<P>>,
     stream: &impl Stream,
     mut frames: FrameReader,
-    listener: &str,
+    arrival: Arrival<'_>,
 ) -> Result<(), FrameError> {
-    let (node, cluster) = (&shard.node, &shard.node.config.cluster);
+    let (node, cluster, listener) = (&shard.node, &shard.node.config.cluster, arrival.listener);
     let offers = |purpose| {
         let is_offered = match purpose {
-            Purpose::Replication { .. } => true,
+            Purpose::Replication { .. } | Purpose::Watermarks => true,
             Purpose::Quorum => cluster.controller_listener.is_none(),
             Purpose::Controller | Purpose::Heartbeats { .. } => false,
         };
         is_offered && cluster.has_peers() && listener == cluster.inter_broker_listener
     };
-    let hello = peer::welcome::<P>(&node.me, stream, &mut frames, offers).await?;
+    let acls = shard.view().image.acls.clone();
+    let hello = peer::welcome::<P>(&node.me, arrival, &acls, stream, &mut frames, offers).await?;
     if let Purpose::Replication { broker_epoch } = hello.purpose {
         let asker = Asker { node: hello.from, broker_epoch };
         // Most frames only read it, so the shards do not fight over its cache line.
@@ -45,6 +46,9 @@ pub async fn serve_peer<P: Platform>(
         };
         let answer = async |call: Bytes| Some(route(shard, asker, Ask::decode(&call)?).await.encode());
         peer::serve::<P>(stream, frames, hello.purpose, heard, answer).await;
+    } else if hello.purpose == Purpose::Watermarks {
+        let answer = async |_| Some(watermarks::answer(shard).await.into());
+        peer::serve::<P>(stream, frames, hello.purpose, || {}, answer).await;
     } else {
         let answer =
             async |call| node.controller.answer_for_quorum(hello.clone(), call).await.map(Into::into);

@@ -4,6 +4,7 @@ mod follow;
 mod lead;
 mod report;
 mod throttle;
+mod watermarks;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -15,6 +16,7 @@ pub use follow::follow;
 pub use lead::serve_peer;
 pub use report::keep_reporting;
 pub use throttle::Throttle;
+pub use watermarks::watermarks_of;
 
 use crate::peer::Dialer;
 use crate::platform::{Budget, Seldom, Signal};
@@ -28,7 +30,7 @@ pub struct Replication {
     dialers: RefCell<BTreeMap<(NodeId, bool), Weak<Dialer>>>,
     /// Deliveries that are not yet durable. Produce requests wait for other brokers' deliveries, so a budget
     /// shared with them could deadlock.
-    memory: Rc<Budget>,
+    pub memory: Rc<Budget>,
     /// The files of damaged logs, kept until the replica is in sync again.
     pub set_aside: RefCell<BTreeMap<PartitionId, PathBuf>>,
     /// Raised when a replica may have something for the controller.

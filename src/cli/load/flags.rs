@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 
 use super::workloads::Workload;
+use crate::cli::access::AccessFlags;
 use crate::cli::values::{time, topic_name};
 use crate::client::parse_address;
 use crate::config::{Endpoint, parse_size};
@@ -85,6 +86,8 @@ pub struct Flags {
     #[arg(long, value_name = "TIME", value_parser = time(Duration::from_micros(1)))]
     #[arg(conflicts_with_all = ["limit", "backlog"])]
     sweep_p99: Option<Duration>,
+    #[command(flatten)]
+    access: AccessFlags,
 }
 
 impl Flags {
@@ -97,6 +100,7 @@ impl Flags {
         let settings = Settings {
             workload: base.workload,
             bootstrap: self.bootstrap.clone(),
+            access: if self.bootstrap.is_empty() { base.access.clone() } else { self.access.resolve()? },
             topic: self.topic.clone(),
             partitions: self.partitions.or(base.partitions),
             replication_factor: self.replication_factor,
@@ -122,6 +126,10 @@ impl Flags {
 
     /// Refuses a flag that would do nothing in this run, and a run that lacks what a flag needs.
     fn check(&self, settings: &Settings) -> Result<()> {
+        ensure!(
+            !settings.bootstrap.is_empty() || !self.access.any_given(),
+            "TLS and logins need --bootstrap: a broker started for the run has neither"
+        );
         if settings.producers == 0 {
             ensure!(settings.consumers > 0, "a run without producers needs --consumers 1 or more");
             ensure!(

@@ -7,6 +7,7 @@ mod heartbeats;
 mod roll;
 
 use std::cell::{Cell, RefCell};
+use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
@@ -21,7 +22,7 @@ use roll::Roll;
 
 use super::log::{MetadataLog, Seat};
 use crate::config::BrokerConfig;
-use crate::peer::{self, Dialer, Me, Purpose};
+use crate::peer::{self, Arrival, Dialer, Me, Purpose};
 use crate::platform::{Budget, Network, Signal, Stream};
 use crate::protocol::{FrameError, FrameReader, Gathered};
 use crate::types::NodeId;
@@ -95,10 +96,12 @@ impl<L: MetadataLog> Control<L> {
     }
 
     /// Serves a connection to the controller listener until it ends. A failed handshake is returned.
-    pub async fn serve_peer<P: Network>(&self, stream: impl Stream) -> Result<(), FrameError> {
-        let mut frames = FrameReader::default();
-        let offers = |purpose| !matches!(purpose, Purpose::Replication { .. });
-        let hello = peer::welcome::<P>(&self.me, &stream, &mut frames, offers).await;
+    pub async fn serve_peer<P: Network>(&self, stream: impl Stream, host: IpAddr) -> Result<(), FrameError> {
+        let (mut frames, listener) = (FrameReader::default(), &self.me.security.config.quorum_listener);
+        let (stream, principal) = self.me.security.admit::<P, _>(listener, stream).await?;
+        let (arrival, acls) = (Arrival { listener, principal: &principal, host }, self.log.image().acls);
+        let offers = |purpose: Purpose| !purpose.is_for_brokers();
+        let hello = peer::welcome::<P>(&self.me, arrival, &acls, &stream, &mut frames, offers).await;
         let hello = hello.inspect_err(|_| stream.close())?;
         let answer = async |call: Bytes| {
             let answer = match hello.purpose {

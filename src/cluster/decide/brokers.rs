@@ -1,12 +1,14 @@
 //! Decides which brokers are registered and active, and what that means for their partitions.
 
+use std::collections::BTreeSet;
+
 use kafka_protocol::ResponseError::{BrokerIdNotRegistered, InvalidRequest};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{Decision, Draft, Refusal, refuse};
 use crate::cluster::image::{Record, Registration, Standing};
-use crate::types::NodeId;
+use crate::types::{NodeId, PartitionId};
 
 /// A broker process has started. It takes the place of the one before it, and is active.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -14,6 +16,9 @@ pub struct Register {
     pub registration: Registration,
     /// The incarnation that stopped cleanly on this directory, if the last one did.
     pub clean_from: Option<Uuid>,
+    /// The replicas that were on a drive which the broker no longer has.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub lost: BTreeSet<PartitionId>,
 }
 
 impl Decision for Register {
@@ -28,19 +33,21 @@ impl Decision for Register {
         let same_disk = old.is_some_and(|old| old.directory == directory);
         let clean = old.is_some_and(|old| Some(old.incarnation) == self.clean_from);
         draft.add(Record::Broker(self.registration.clone()));
-        draft.revise_where(
-            |state| state.replicas.contains(&node),
-            |revision| {
+        let topics = draft.image().topics.clone();
+        for (id, _) in
+            topics.values().flat_map(|topic| topic.states()).filter(|(_, it)| it.replicas.contains(&node))
+        {
+            draft.revise(id, |revision| {
                 // Even if it leads again, so that an epoch and an offset never name two different records.
                 revision.ends_leader_epoch = revision.state.leader == Some(node);
                 revision.state.reported.retain(|(reporter, _)| *reporter != node);
-                match (same_disk, clean) {
+                match (same_disk && !self.lost.contains(&id), clean) {
                     (true, true) => revision.demote(node),
                     (true, false) => revision.doubt(node),
                     (false, _) => revision.distrust(node),
                 }
-            },
-        );
+            });
+        }
     }
 }
 

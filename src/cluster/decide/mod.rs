@@ -1,6 +1,7 @@
 //! The controller's decisions. Each reads a draft of the image and adds records to it. None waits, and none
 //! keeps state, so any node that comes to lead the quorum decides alike.
 
+mod acls;
 mod balance;
 mod brokers;
 mod configs;
@@ -18,11 +19,13 @@ mod revision;
 #[cfg(test)]
 mod tests;
 mod topics;
+mod users;
 
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub use acls::{CreateAcls, DeleteAcls};
 pub use balance::Balance;
 pub use brokers::{Fence, Leave, Register, Unfence, Unregister};
 pub use configs::{AlterConfigs, Alteration, Resource};
@@ -35,6 +38,7 @@ pub use reassignment::{Move, Reassign};
 pub use refusal::{Outcomes, Refusal, refuse, repeated};
 pub use report::Report;
 pub use topics::{CreateTopics, METADATA_TOPIC, NewTopic, check_topic_name, is_internal};
+pub use users::{AlterUsers, FirstUser, check_user_name};
 
 pub trait Decision: Serialize + DeserializeOwned + Into<Command> + Send + 'static {
     type Outcome: Serialize + DeserializeOwned + Send;
@@ -80,6 +84,7 @@ macro_rules! commands {
 }
 
 commands! {
-    administration: CreateTopics, DeleteTopics, GrowTopics, AlterConfigs, ElectLeaders, Reassign, Unregister;
+    administration: CreateTopics, DeleteTopics, GrowTopics, AlterConfigs, ElectLeaders, Reassign, Unregister,
+        AlterUsers, FirstUser, CreateAcls, DeleteAcls;
     upkeep: ProducerIds, Register, Leave, Fence, Unfence, Report, Balance;
 }

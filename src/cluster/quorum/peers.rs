@@ -49,7 +49,7 @@ impl Peers {
 
     /// A dialer that names no cluster, and so is let in by a node of any.
     pub fn dial_as_stranger(&self, node: Option<NodeId>, address: Endpoint) -> Dialer {
-        let me = Me { node: self.me.node, cluster_id: OnceLock::new() };
+        let me = Me { node: self.me.node, cluster_id: OnceLock::new(), security: self.me.security.clone() };
         Dialer::new(Arc::new(me), node, address, Purpose::Quorum)
     }
 

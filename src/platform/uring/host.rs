@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command};
+use std::time::Duration;
 use std::{fs, io, mem, thread};
 
 /// glommio refuses to start with less.
@@ -122,8 +123,8 @@ pub(super) fn explain_ring_failure(cause: &str) -> io::Error {
 
 pub struct FileSystem {
     pub free_bytes: u64,
-    /// It lives in RAM: there is no direct I/O, and nothing survives a power cut.
     pub total_bytes: u64,
+    /// It lives in RAM: there is no direct I/O, and nothing survives a power cut.
     pub in_memory: bool,
 }
 
@@ -148,6 +149,13 @@ pub fn stdout_is_closed() -> bool {
     // SAFETY: the pointer is to one live `pollfd`.
     unsafe { libc::poll(&raw mut stdout, 1, 0) };
     stdout.revents & (libc::POLLERR | libc::POLLHUP) != 0
+}
+
+pub fn thread_cpu_time() -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is to one live `timespec`.
+    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &raw mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
 pub fn host_name() -> String {

@@ -51,11 +51,16 @@ macro_rules! apis {
 mod admin;
 mod data;
 mod groups;
+mod security;
 
 pub fn apis() -> impl Iterator<Item = &'static Api> {
-    [data::APIS, groups::APIS, admin::APIS].into_iter().flatten()
+    [data::APIS, groups::APIS, admin::APIS, security::APIS].into_iter().flatten()
 }
 
 pub fn is_for_groups(key: ApiKey) -> bool {
     groups::APIS.iter().any(|api| api.key == key)
+}
+
+pub fn is_for_security(key: ApiKey) -> bool {
+    security::APIS.iter().any(|api| api.key == key)
 }

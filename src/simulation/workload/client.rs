@@ -19,7 +19,7 @@ pub fn patience() -> Duration {
 }
 
 pub async fn connect(address: &Endpoint) -> Option<Connection<Sim>> {
-    timeout::<Sim, _>(millis(200..500), Connection::open(address)).await?.ok()
+    timeout::<Sim, _>(millis(200..500), Connection::open(address, &Default::default())).await?.ok()
 }
 
 impl Workload {

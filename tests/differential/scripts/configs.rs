@@ -8,9 +8,9 @@ use crate::harness::eventually;
 use crate::probe::{NAME_MARK, Probe};
 use crate::wire::{new_topic, produce_request, text};
 
-const TOPIC: i8 = 2;
-const BROKER: i8 = 4;
-const SET: i8 = 0;
+pub const TOPIC: i8 = 2;
+pub const BROKER: i8 = 4;
+pub const SET: i8 = 0;
 const DELETE: i8 = 1;
 const APPEND: i8 = 2;
 const SUBTRACT: i8 = 3;
@@ -32,13 +32,13 @@ const BROKER_KEYS: [&str; 3] = ["log.retention.ms", "message.max.bytes", "log.cl
 /// A kind and a name.
 type Resource<'a> = (i8, &'a str);
 
-fn describing((kind, name): Resource, keys: Option<&[&str]>) -> DescribeConfigsRequest {
+pub fn describing((kind, name): Resource, keys: Option<&[&str]>) -> DescribeConfigsRequest {
     let resource = DescribeConfigsResource::default().with_resource_type(kind).with_resource_name(text(name));
     let keys = keys.map(|keys| keys.iter().map(|key| text(key)).collect());
     DescribeConfigsRequest::default().with_resources(vec![resource.with_configuration_keys(keys)])
 }
 
-fn replacing((kind, name): Resource, settings: &[(&str, &str)]) -> AlterConfigsRequest {
+pub fn replacing((kind, name): Resource, settings: &[(&str, &str)]) -> AlterConfigsRequest {
     use alter_configs_request::{AlterConfigsResource, AlterableConfig};
     let setting = |(key, value): &(&str, &str)| {
         AlterableConfig::default().with_name(text(key)).with_value(Some(text(value)))
@@ -48,7 +48,7 @@ fn replacing((kind, name): Resource, settings: &[(&str, &str)]) -> AlterConfigsR
         .with_resources(vec![resource.with_configs(settings.iter().map(setting).collect())])
 }
 
-fn editing((kind, name): Resource, edits: &[(i8, &str, &str)]) -> IncrementalAlterConfigsRequest {
+pub fn editing((kind, name): Resource, edits: &[(i8, &str, &str)]) -> IncrementalAlterConfigsRequest {
     use incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
     let edits = edits.iter().map(|&(operation, key, value)| {
         let edit = AlterableConfig::default().with_config_operation(operation).with_name(text(key));

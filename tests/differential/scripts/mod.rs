@@ -1,5 +1,6 @@
 //! The scripts. Each is about one request, and runs once for each version of it that is advertised.
 
+mod acls;
 mod cluster;
 mod configs;
 mod fetch;
@@ -11,7 +12,9 @@ mod offsets;
 mod produce;
 mod quorum;
 mod replicas;
+pub mod secured;
 mod topics;
+mod users;
 
 use std::ops::RangeInclusive;
 
@@ -91,5 +94,13 @@ pub fn all() -> Vec<Script> {
         script::<DescribeGroupsRequest>("describe groups", group_admin::describe),
         script::<ListGroupsRequest>("list groups", group_admin::list),
         script::<DeleteGroupsRequest>("delete groups", group_admin::delete),
+        script::<SaslHandshakeRequest>("handshake", users::needless_handshake),
+        script::<SaslAuthenticateRequest>("authenticate", users::needless_login),
+        script::<AlterUserScramCredentialsRequest>("alter users", users::alter),
+        script::<DescribeUserScramCredentialsRequest>("describe users", users::describe),
+        script::<DescribeClientQuotasRequest>("quotas", users::quotas),
+        script::<CreateAclsRequest>("create acls", acls::create_without_authorizer),
+        script::<DescribeAclsRequest>("describe acls", acls::describe_without_authorizer),
+        script::<DeleteAclsRequest>("delete acls", acls::delete_without_authorizer),
     ]
 }

@@ -54,7 +54,12 @@ pub fn list(p: &mut Probe) {
     p.either("latest append time", &offsets_request(&stamped, 0, -3));
 }
 
-fn epoch_request(topic: &TopicName, partition: i32, current: i32, epoch: i32) -> OffsetForLeaderEpochRequest {
+pub fn epoch_request(
+    topic: &TopicName,
+    partition: i32,
+    current: i32,
+    epoch: i32,
+) -> OffsetForLeaderEpochRequest {
     let asked = OffsetForLeaderPartition::default().with_partition(partition).with_leader_epoch(epoch);
     let topic = OffsetForLeaderTopic::default().with_topic(topic.clone());
     let topic = topic.with_partitions(vec![asked.with_current_leader_epoch(current)]);

@@ -9,7 +9,7 @@ use kafka_protocol::messages::{
 
 use super::resource;
 use crate::broker::api::Call;
-use crate::broker::api::topics::{code_and_message, or_unanswered};
+use crate::broker::api::topics::{code_and_message, decide_admitted};
 use crate::cluster::{AlterConfigs, Alteration, Outcomes, Refusal, refuse, repeated};
 use crate::config::Edit;
 use crate::platform::Platform;
@@ -78,7 +78,6 @@ async fn alter<P: Platform>(
 ) -> Outcomes<()> {
     let node = &call.shard.node;
     let twice = repeated(asked.iter().map(|asked| (asked.kind, asked.name)));
-    let mut wanted = Vec::new();
     let read = |asked: &Asked<'_>| {
         if twice.contains(&(asked.kind, asked.name)) {
             return refuse(InvalidRequest, "Each resource must appear at most once.");
@@ -86,19 +85,13 @@ async fn alter<P: Platform>(
         if asked.kind == resource::TOPIC && asked.name.is_empty() {
             return refuse(InvalidRequest, "Default topic resources are not allowed.");
         }
+        resource::permit(call, asked.kind, asked.name)?;
         // For any broker, so that one which has failed can be cordoned.
         let is_registered = |id| call.shard.view().image.brokers.contains_key(&id);
         let resource = resource::parse(asked.kind, asked.name, node.me.node, is_registered)?;
-        wanted.push(Alteration { resource, replace, edits: edits(asked)? });
-        Ok(())
+        Ok(Alteration { resource, replace, edits: edits(asked)? })
     };
-    let mut outcomes: Outcomes<()> = asked.iter().map(read).collect();
-    let count = wanted.len();
-    let decided = or_unanswered(node.controller.decide(AlterConfigs { wanted, validate_only }).await, count);
-    for (outcome, decided) in outcomes.iter_mut().filter(|outcome| outcome.is_ok()).zip(decided) {
-        *outcome = decided;
-    }
-    outcomes
+    decide_admitted(call, asked.iter().map(read), |wanted| AlterConfigs { wanted, validate_only }).await
 }
 
 fn edits(asked: &Asked<'_>) -> Result<Vec<(String, Edit)>, Refusal> {

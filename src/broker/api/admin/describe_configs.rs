@@ -52,6 +52,7 @@ pub async fn describe_configs<P: Platform>(
 }
 
 fn look_up<P: Platform>(call: &Call<P>, asked: &DescribeConfigsResource) -> Result<Vec<Described>, Refusal> {
+    resource::permit(call, asked.resource_type, &asked.resource_name)?;
     let (node, view) = (&call.shard.node, call.shard.view());
     let settings = view.image.settings(&node.config, node.me.node);
     let mut described =
@@ -72,7 +73,10 @@ fn look_up<P: Platform>(call: &Call<P>, asked: &DescribeConfigsResource) -> Resu
 }
 
 fn entry(setting: Described, request: &DescribeConfigsRequest) -> DescribeConfigsResourceResult {
+    let is_sensitive = setting.is_sensitive();
+    let shown = |value: String| (!is_sensitive).then(|| value.into());
     let entry = DescribeConfigsResourceResult::default()
+        .with_is_sensitive(is_sensitive)
         .with_name(setting.name.into())
         .with_read_only(setting.read_only)
         .with_config_source(setting.source() as i8)
@@ -81,8 +85,8 @@ fn entry(setting: Described, request: &DescribeConfigsRequest) -> DescribeConfig
     let synonyms = setting.synonyms.into_iter().filter(|_| request.include_synonyms).map(|synonym| {
         DescribeConfigsSynonym::default()
             .with_name(synonym.name.into())
-            .with_value(Some(synonym.value.into()))
+            .with_value(shown(synonym.value))
             .with_source(synonym.source as i8)
     });
-    entry.with_value(setting.value.map(Into::into)).with_synonyms(synonyms.collect())
+    entry.with_value(setting.value.and_then(shown)).with_synonyms(synonyms.collect())
 }

@@ -20,12 +20,13 @@ pub async fn elect_leaders<P: Platform>(
     let wanted: Option<Vec<_>> = request
         .topic_partitions
         .map(|topics| topics.into_iter().map(|asked| (asked.topic.to_string(), asked.partitions)).collect());
-    let decided = match request.election_type {
-        kind @ (PREFERRED | UNCLEAN) => {
+    let decided = match (call.permit_cluster(), request.election_type) {
+        (Err(denial), _) => Err(denial),
+        (_, kind @ (PREFERRED | UNCLEAN)) => {
             let decision = ElectLeaders { unclean: kind == UNCLEAN, wanted: wanted.clone() };
             call.shard.node.controller.decide(decision).await.ok_or_else(no_controller)
         }
-        kind => refuse(InvalidRequest, format!("Unknown election type {kind}")),
+        (_, kind) => refuse(InvalidRequest, format!("Unknown election type {kind}")),
     };
     let mut response = ElectLeadersResponse::default();
     let outcomes = decided.unwrap_or_else(|refusal| {

@@ -1,10 +1,10 @@
-//! DescribeLogDirs: the data directory, its free space, and the size of each partition in it.
-//! AlterReplicaLogDirs: with one directory, a replica is where it is asked to be, or cannot go there.
+//! DescribeLogDirs: the data directories, their free space, and the size of each partition in them.
+//! AlterReplicaLogDirs: a replica is where it is asked to be, or cannot go there.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use kafka_protocol::ResponseError::{LogDirNotFound, ReplicaNotAvailable, UnknownTopicOrPartition};
+use kafka_protocol::ResponseError::{LogDirNotFound, PolicyViolation, ReplicaNotAvailable};
 use kafka_protocol::messages::alter_replica_log_dirs_response::{
     AlterReplicaLogDirPartitionResult, AlterReplicaLogDirTopicResult,
 };
@@ -24,6 +24,13 @@ pub async fn describe_log_dirs<P: Platform>(
     call: &Call<P>,
     request: DescribeLogDirsRequest,
 ) -> DescribeLogDirsResponse {
+    if let Err(denial) = call.permit_cluster() {
+        return DescribeLogDirsResponse::default().with_error_code(if call.version >= 3 {
+            denial.error.code()
+        } else {
+            0
+        });
+    }
     let view = call.shard.view();
     let mut asked = BTreeMap::<&str, BTreeSet<i32>>::new();
     match &request.topics {
@@ -46,21 +53,27 @@ pub async fn describe_log_dirs<P: Platform>(
         }
         topics.push(DescribeLogDirsTopic::default().with_name(text(name).into()));
     }
-    let sizes = scatter.ask_each(&call.shard, async |_, partition, ()| Ok(partition.size_bytes())).await;
-    let sizes: BTreeMap<_, _> = sizes.filter_map(|(slot, size)| Some((slot, size.ok()?))).collect();
-    for ((topic, index), size) in sizes {
-        let partition = DescribeLogDirsPartition::default().with_partition_index(index as i32);
-        topics[topic].partitions.push(partition.with_partition_size(size as i64));
-    }
-    topics.retain(|topic| !topic.partitions.is_empty());
+    let found =
+        scatter.ask_each(&call.shard, async |owner, it, ()| Ok((owner.drive_of(it), it.size_bytes()))).await;
+    let found: BTreeMap<_, _> = found.filter_map(|(slot, found)| Some((slot, found.ok()?))).collect();
 
-    let dir = &call.shard.node.config.data_dir;
-    let mut result = DescribeLogDirsResult::default().with_log_dir(text(&absolute(dir).to_string_lossy()));
-    if call.version >= 4 {
-        result.total_bytes = P::total_bytes(dir).await.map_or(-1, |bytes| bytes as i64);
-        result.usable_bytes = P::free_bytes(dir).await.map_or(-1, |bytes| bytes as i64);
+    let mut results = Vec::new();
+    for (drive, dir) in call.shard.node.config.data_dirs().enumerate() {
+        let mut topics = topics.clone();
+        for (&(topic, index), &(_, size)) in found.iter().filter(|(_, (on, _))| *on == drive) {
+            let partition = DescribeLogDirsPartition::default().with_partition_index(index as i32);
+            topics[topic].partitions.push(partition.with_partition_size(size as i64));
+        }
+        topics.retain(|topic| !topic.partitions.is_empty());
+        let mut result =
+            DescribeLogDirsResult::default().with_log_dir(text(&absolute(dir).to_string_lossy()));
+        if call.version >= 4 {
+            result.total_bytes = P::total_bytes(dir).await.map_or(-1, |bytes| bytes as i64);
+            result.usable_bytes = P::free_bytes(dir).await.map_or(-1, |bytes| bytes as i64);
+        }
+        results.push(result.with_topics(topics));
     }
-    DescribeLogDirsResponse::default().with_results(vec![result.with_topics(topics)])
+    DescribeLogDirsResponse::default().with_results(results)
 }
 
 pub async fn alter_replica_log_dirs<P: Platform>(
@@ -68,23 +81,30 @@ pub async fn alter_replica_log_dirs<P: Platform>(
     request: AlterReplicaLogDirsRequest,
 ) -> AlterReplicaLogDirsResponse {
     let (node, view) = (&call.shard.node, call.shard.view());
-    let own = absolute(&node.config.data_dir);
-    let mut codes = BTreeMap::<_, BTreeMap<i32, i16>>::new();
+    let permitted = call.permit_cluster().map_err(|denial| denial.error);
+    let (mut wanted, mut scatter) = (Vec::new(), Scatter::default());
     for dir in &request.dirs {
-        let is_own = Path::new(&*dir.path) == own;
-        for asked in dir.topics.iter().filter(|asked| !asked.partitions.is_empty()) {
-            let states = view.image.topic_named(&asked.name).map_or(&[][..], |topic| &topic.partitions);
-            let code = |index: i32| match usize::try_from(index).ok().and_then(|index| states.get(index)) {
-                _ if !is_own => LogDirNotFound.code(),
-                Some(state) if state.replicas.contains(&node.me.node) => 0,
-                Some(_) => ReplicaNotAvailable.code(),
-                None => UnknownTopicOrPartition.code(),
-            };
-            codes
-                .entry(&asked.name)
-                .or_default()
-                .extend(asked.partitions.iter().map(|&index| (index, code(index))));
+        let drive = node.config.data_dirs().position(|own| Path::new(&*dir.path) == absolute(own));
+        for (name, &index) in
+            dir.topics.iter().flat_map(|it| it.partitions.iter().map(move |index| (&it.name, index)))
+        {
+            let routed = permitted.and(drive.ok_or(LogDirNotFound)).and_then(|drive| {
+                let route = view.named(name)?;
+                let place =
+                    route.id(index).and_then(|_| route.place(index).map_err(|_| ReplicaNotAvailable))?;
+                scatter.add(place, (wanted.len(), 0), drive);
+                Ok(())
+            });
+            wanted.push((name, index, routed));
         }
+    }
+    let stays = scatter.ask_each(&call.shard, async |owner, partition, drive| {
+        if owner.drive_of(partition) == drive { Ok(()) } else { Err(PolicyViolation) }
+    });
+    stays.await.for_each(|((slot, _), outcome)| wanted[slot].2 = outcome);
+    let mut codes = BTreeMap::<_, BTreeMap<i32, i16>>::new();
+    for (name, index, outcome) in wanted {
+        codes.entry(name).or_default().insert(index, outcome.err().map_or(0, |error| error.code()));
     }
     let results = codes.into_iter().map(|(name, codes)| {
         let partitions = codes.into_iter().map(|(index, code)| {

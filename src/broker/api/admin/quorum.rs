@@ -25,6 +25,9 @@ pub async fn describe_quorum<P: Platform>(
     request: DescribeQuorumRequest,
 ) -> DescribeQuorumResponse {
     let response = DescribeQuorumResponse::default();
+    if let (code @ 1.., message) = code_and_message(call.permit_cluster()) {
+        return response.with_error_code(code).with_error_message(message);
+    }
     let is_the_log = matches!(&request.topics[..], [topic] if **topic.topic_name == *METADATA_TOPIC
         && matches!(&topic.partitions[..], [partition] if partition.partition_index == 0));
     if !is_the_log {
@@ -88,6 +91,7 @@ fn endpoints(seat: &Seat, name: &str) -> Node {
 /// The member is reached at the address that it gave itself, whatever the request lists.
 pub async fn add_voter<P: Platform>(call: &Call<P>, request: AddRaftVoterRequest) -> AddRaftVoterResponse {
     let outcome = async {
+        call.permit_cluster()?;
         let node = NodeId(request.voter_id);
         check_cluster(call, request.cluster_id.as_deref())?;
         check_directory(call, node, request.voter_directory_id, InvalidRequest).await?;
@@ -102,6 +106,7 @@ pub async fn remove_voter<P: Platform>(
     request: RemoveRaftVoterRequest,
 ) -> RemoveRaftVoterResponse {
     let outcome = async {
+        call.permit_cluster()?;
         let node = NodeId(request.voter_id);
         check_cluster(call, request.cluster_id.as_deref())?;
         check_directory(call, node, request.voter_directory_id, VoterNotFound).await?;
@@ -121,6 +126,7 @@ pub async fn unregister_broker<P: Platform>(
 
 /// A member that is no broker is forgotten too. So asking again finishes what a failure left half done.
 async fn unregister<P: Platform>(call: &Call<P>, node: NodeId) -> Result<(), Refusal> {
+    call.permit_cluster()?;
     let seat = seat_of(call, node).await?;
     if seat.as_ref().is_some_and(|seat| seat.voter) {
         return refuse(InvalidRequest, format!("Node {node} is a voter. Remove it from the voters first."));

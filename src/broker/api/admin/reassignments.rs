@@ -29,9 +29,16 @@ pub async fn alter<P: Platform>(
     let decision = Reassign { wanted: request.topics.iter().map(moves).collect(), allow_factor_change };
     let response = AlterPartitionReassignmentsResponse::default()
         .with_allow_replication_factor_change(allow_factor_change);
-    let Some(outcomes) = call.shard.node.controller.decide(decision).await else {
-        let (code, message) = code_and_message::<()>(Err(no_controller()));
-        return response.with_error_code(code).with_error_message(message);
+    let decided = async {
+        call.permit_cluster()?;
+        call.shard.node.controller.decide(decision).await.ok_or_else(no_controller)
+    };
+    let outcomes = match decided.await {
+        Ok(outcomes) => outcomes,
+        refused => {
+            let (code, message) = code_and_message(refused);
+            return response.with_error_code(code).with_error_message(message);
+        }
     };
     let topics = request.topics.into_iter().zip(outcomes).map(|(topic, outcomes)| {
         let partitions = topic.partitions.iter().zip(outcomes).map(|(asked, outcome)| {
@@ -56,6 +63,11 @@ pub async fn list<P: Platform>(
     call: &Call<P>,
     request: ListPartitionReassignmentsRequest,
 ) -> ListPartitionReassignmentsResponse {
+    if let (code @ 1.., message) = code_and_message(call.permit_cluster()) {
+        return ListPartitionReassignmentsResponse::default()
+            .with_error_code(code)
+            .with_error_message(message);
+    }
     let view = call.shard.view();
     let topics = match &request.topics {
         None => view.image.topics.values().filter_map(|topic| ongoing(topic, |_| true)).collect(),

@@ -15,7 +15,7 @@ use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
 use crate::broker::api::scatter::{Item, Scatter, Slot};
 use crate::broker::api::{Call, wait_limit};
 use crate::broker::shard::Shard;
-use crate::broker::view::{Place, View};
+use crate::broker::view::{Place, Route};
 use crate::cluster::is_internal;
 use crate::platform::{Platform, Priority, timeout};
 use crate::types::Offset;
@@ -38,10 +38,12 @@ pub async fn delete_records<P: Platform>(
     let mut scatter = Scatter::default();
     let mut topics = Vec::new();
     for (name, offsets) in asked {
+        let route = call.topic(&view, &name);
         let answers = offsets.into_iter().enumerate().map(|(slot, (index, offset))| {
             let before = (offset != ALL_RECORDS).then_some(Offset(offset));
-            let routed =
-                admit(&view, &name, index).map(|place| scatter.add(place, (topics.len(), slot), before));
+            let routed = route
+                .and_then(|route| admit(route, index))
+                .map(|place| scatter.add(place, (topics.len(), slot), before));
             DeleteRecordsPartitionResult::default()
                 .with_partition_index(index)
                 .with_low_watermark(-1)
@@ -65,10 +67,9 @@ pub async fn delete_records<P: Platform>(
     DeleteRecordsResponse::default().with_topics(topics)
 }
 
-fn admit(view: &View, name: &str, index: i32) -> Result<Place, ResponseError> {
-    let route = view.named(name)?;
+fn admit(route: &Route, index: i32) -> Result<Place, ResponseError> {
     let place = route.place(index)?;
-    if is_internal(name) {
+    if is_internal(&route.topic.name) {
         Err(ResponseError::InvalidTopicException)
     } else if route.config.compact && !route.config.delete {
         Err(ResponseError::PolicyViolation)
@@ -92,7 +93,8 @@ async fn delete<P: Platform>(
     // A checkpoint must not be dropped half done, so it has a task that outlives a client who leaves.
     let (report, outcome) = futures_channel::oneshot::channel();
     P::spawn(Priority::Foreground, async move {
-        report.send(owner.store.checkpoint().await.is_ok()).ok();
+        let checkpoints = join_all(owner.stores.iter().map(|store| store.checkpoint())).await;
+        report.send(checkpoints.iter().all(Result::is_ok)).ok();
     });
     let is_durable = outcome.await == Ok(true);
     let mut answers = Vec::with_capacity(starts.len());

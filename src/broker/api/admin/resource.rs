@@ -2,11 +2,19 @@
 
 use kafka_protocol::ResponseError::InvalidRequest;
 
+use crate::broker::api::Call;
+use crate::broker::api::permissions::denied;
 use crate::cluster::{Refusal, Resource, refuse};
+use crate::platform::Platform;
+use crate::security::Kind;
 use crate::types::NodeId;
 
 pub const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
+
+pub(super) fn permit<P: Platform>(call: &Call<P>, kind: i8, name: &str) -> Result<(), Refusal> {
+    if kind == TOPIC { call.permit(Kind::Topic, name).map_err(denied) } else { call.permit_cluster() }
+}
 
 /// The broker `own` answers for itself, and for the others that `answers_for` allows.
 pub fn parse(

@@ -14,14 +14,15 @@ use kafka_protocol::messages::{
 };
 
 use super::{Call, Outcome, caller, code, copied, named, route};
-use crate::broker::view::View;
+use crate::broker::view::Route;
 use crate::coordinator::{Commit, Committed, OFFSETS_TOPIC, TopicPartition};
 use crate::platform::Platform;
+use crate::security::Kind;
 use crate::types::TopicId;
 
 /// The name is the metadata's own, so offsets share it.
-fn existing(view: &View, topic: &str, index: i32) -> Outcome<(TopicPartition, TopicId)> {
-    let route = view.named(topic)?;
+fn existing(route: Outcome<&Route>, index: i32) -> Outcome<(TopicPartition, TopicId)> {
+    let route = route?;
     Ok(((Arc::clone(&route.topic.name), index), route.id(index)?.topic))
 }
 
@@ -36,9 +37,11 @@ pub async fn offset_commit<P: Platform>(
     let mut offsets = Vec::new();
     // For each partition: an error if it does not exist, and else whether its metadata is acceptable.
     let mut checks: Vec<Outcome<Outcome>> = Vec::new();
+    let permitted = call.permit(Kind::Group, &request.group_id);
     for topic in &request.topics {
+        let route = permitted.and_then(|()| call.topic(&view, &topic.name));
         checks.extend(topic.partitions.iter().map(|asked| {
-            let (partition, topic) = existing(&view, &topic.name, asked.partition_index)?;
+            let (partition, topic) = existing(route, asked.partition_index)?;
             let metadata = copied(&asked.committed_metadata).unwrap_or_default();
             if metadata.len() > metadata_max_bytes {
                 return Ok(Err(OffsetMetadataTooLarge));
@@ -75,7 +78,7 @@ async fn store<P: Platform>(
     let caller = caller(&request.member_id, &request.group_instance_id);
     let generation = request.generation_id_or_member_epoch;
     let stored = route::ask(&call.shard, &request.group_id, move |owner, groups, id, step| {
-        if owner.store.disk_is_low() {
+        if route::disk_is_low(owner, id) {
             return Err(CoordinatorNotAvailable);
         }
         let view = owner.view();
@@ -98,12 +101,13 @@ pub async fn offset_delete<P: Platform>(
 ) -> OffsetDeleteResponse {
     let view = call.shard.view();
     let asked = request.topics.iter().flat_map(|topic| {
-        topic.partitions.iter().map(|asked| existing(&view, &topic.name, asked.partition_index))
+        let route = call.topic(&view, &topic.name);
+        topic.partitions.iter().map(move |asked| existing(route, asked.partition_index))
     });
     let asked: Vec<_> = asked.collect();
     let partitions = asked.iter().flatten().map(|(partition, _)| partition.clone()).collect();
     let deleted = async {
-        let id = named(&request.group_id)?;
+        let id = named(call, &request.group_id)?;
         route::ask(&call.shard, id, |_, groups, id, step| groups.delete_offsets(id, partitions, step)).await
     };
     let mut deleted = match deleted.await {

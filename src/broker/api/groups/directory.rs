@@ -18,9 +18,8 @@ use super::{Call, Outcome, code, route};
 use crate::broker::shard::Shard;
 use crate::coordinator::{Description, Listed};
 use crate::platform::Platform;
+use crate::security::{CLUSTER_NAME, Kind};
 
-/// Without access control a client may do everything. This is Kafka's bit set for that.
-const ALL_GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
 const GROUP_TYPE: &str = "classic";
 
 pub async fn list_groups<P: Platform>(call: &Call<P>, request: ListGroupsRequest) -> ListGroupsResponse {
@@ -37,7 +36,8 @@ pub async fn list_groups<P: Platform>(call: &Call<P>, request: ListGroupsRequest
         |names: &BTreeSet<String>, name: &str| names.is_empty() || names.contains(&name.to_lowercase());
     let wanted =
         lists.into_iter().flatten().filter(|it| passes(&states, it.state) && passes(&types, GROUP_TYPE));
-    let groups = wanted.map(|group| {
+    let sees_all = call.is_permitted(Kind::Cluster, CLUSTER_NAME);
+    let groups = wanted.filter(|group| sees_all || call.is_permitted(Kind::Group, &group.id)).map(|group| {
         ListedGroup::default()
             .with_group_id(GroupId(group.id.into()))
             .with_protocol_type(group.protocol_type.into())
@@ -71,8 +71,11 @@ pub async fn describe_groups<P: Platform>(
     let mut answers = Vec::new();
     for id in distinct(request.groups) {
         let dead = DescribedGroup::default().with_group_state("Dead".into());
-        let mut answer = match route::ask(&call.shard, &id, |_, groups, id, _| Ok(groups.describe(id))).await
-        {
+        let found = async {
+            call.permit(Kind::Group, &id)?;
+            route::ask(&call.shard, &id, |_, groups, id, _| Ok(groups.describe(id))).await
+        };
+        let mut answer = match found.await {
             Ok(Some(group)) => described(group, call.version),
             Ok(None) if call.version < 6 => dead,
             Ok(None) => {
@@ -82,7 +85,7 @@ pub async fn describe_groups<P: Platform>(
             Err(error) => DescribedGroup::default().with_error_code(error.code()),
         };
         if request.include_authorized_operations && answer.error_code == 0 {
-            answer.authorized_operations = ALL_GROUP_OPERATIONS;
+            answer.authorized_operations = call.operations(Kind::Group, &id);
         }
         answers.push(answer.with_group_id(id));
         P::share_core().await;
@@ -113,7 +116,11 @@ pub async fn delete_groups<P: Platform>(
 ) -> DeleteGroupsResponse {
     let mut results = Vec::new();
     for id in distinct(request.groups_names) {
-        let outcome = route::ask(&call.shard, &id, |_, groups, id, step| groups.delete(id, step)).await;
+        let deleted = async {
+            call.permit(Kind::Group, &id)?;
+            route::ask(&call.shard, &id, |_, groups, id, step| groups.delete(id, step)).await
+        };
+        let outcome = deleted.await;
         results.push(DeletableGroupResult::default().with_group_id(id).with_error_code(code(&outcome)));
         P::share_core().await;
     }

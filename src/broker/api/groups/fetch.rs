@@ -13,6 +13,7 @@ use super::{Call, Outcome, code, route};
 use crate::coordinator::{Committed, Offsets};
 use crate::platform::Platform;
 use crate::protocol::text;
+use crate::security::Kind;
 
 /// Topics, each with some of its partitions.
 type Topics<T> = Vec<(Arc<str>, Vec<T>)>;
@@ -29,8 +30,10 @@ pub async fn offset_fetch<P: Platform>(call: &Call<P>, request: OffsetFetchReque
         let answer =
             OffsetFetchResponseGroup::default().with_group_id(group.group_id).with_error_code(code(&found));
         let topics = found.unwrap_or_default().into_iter().map(|(name, partitions)| {
-            let partitions = partitions.into_iter().map(|(index, committed)| {
+            let partitions = partitions.into_iter().map(|(index, found)| {
+                let (code, committed) = told(found);
                 OffsetFetchResponsePartitions::default()
+                    .with_error_code(code)
                     .with_partition_index(index)
                     .with_committed_offset(committed.offset)
                     .with_committed_leader_epoch(committed.leader_epoch)
@@ -49,15 +52,18 @@ pub async fn offset_fetch<P: Platform>(call: &Call<P>, request: OffsetFetchReque
 async fn of_one_group<P: Platform>(call: &Call<P>, request: OffsetFetchRequest) -> OffsetFetchResponse {
     let asked = request.topics.map(|all| distinct(all.into_iter().map(|it| (it.name, it.partition_indexes))));
     let found = fetch(call, &request.group_id, asked.clone()).await;
-    let error_code = code(&found);
     let found = match found {
         Ok(found) => found,
         // Version 1 has no error for the whole group. Without one, a consumer would believe that it has no offsets.
-        Err(_) if call.version < 2 => look_up(&Offsets::NONE, asked),
-        Err(_) => return OffsetFetchResponse::default().with_error_code(error_code),
+        Err(error) if call.version < 2 => {
+            let refused = |indexes: Vec<i32>| indexes.into_iter().map(|index| (index, Err(error))).collect();
+            asked.into_iter().flatten().map(|(name, indexes)| (name, refused(indexes))).collect()
+        }
+        Err(error) => return OffsetFetchResponse::default().with_error_code(error.code()),
     };
     let topics = found.into_iter().map(|(name, partitions)| {
-        let partitions = partitions.into_iter().map(|(index, committed)| {
+        let partitions = partitions.into_iter().map(|(index, found)| {
+            let (error_code, committed) = told(found);
             OffsetFetchResponsePartition::default()
                 .with_partition_index(index)
                 .with_committed_offset(committed.offset)
@@ -88,8 +94,29 @@ async fn fetch<P: Platform>(
     call: &Call<P>,
     group_id: &str,
     asked: Option<Topics<i32>>,
-) -> Outcome<Topics<(i32, Committed)>> {
-    route::ask(&call.shard, group_id, |_, groups, id, _| Ok(look_up(groups.offsets(id), asked))).await
+) -> Outcome<Topics<(i32, Outcome<Committed>)>> {
+    call.permit(Kind::Group, group_id)?;
+    let wants_all = asked.is_none();
+    let found =
+        route::ask(&call.shard, group_id, |_, groups, id, _| Ok(look_up(groups.offsets(id), asked))).await?;
+    let visible = found.into_iter().filter(|(name, _)| !wants_all || call.is_permitted(Kind::Topic, name));
+    let answers = visible.map(|(name, partitions)| {
+        let permitted = call.permit(Kind::Topic, &name);
+        (
+            name,
+            partitions.into_iter().map(|(index, committed)| (index, permitted.map(|()| committed))).collect(),
+        )
+    });
+    Ok(answers.collect())
+}
+
+/// An offset, and the code that goes with it.
+fn told(found: Outcome<Committed>) -> (i16, Committed) {
+    (code(&found), found.unwrap_or_else(|_| absent()))
+}
+
+fn absent() -> Committed {
+    Committed { offset: -1, leader_epoch: -1, ..Committed::default() }
 }
 
 fn look_up(offsets: &Offsets, asked: Option<Topics<i32>>) -> Topics<(i32, Committed)> {
@@ -103,7 +130,7 @@ fn look_up(offsets: &Offsets, asked: Option<Topics<i32>>) -> Topics<(i32, Commit
         }
         return topics;
     };
-    let absent = Committed { offset: -1, leader_epoch: -1, ..Committed::default() };
+    let absent = absent();
     let topics = asked.into_iter().map(|(topic, indexes)| {
         let find = |index| (index, offsets.get(&(topic.clone(), index)).unwrap_or(&absent).clone());
         (topic.clone(), indexes.into_iter().map(find).collect())

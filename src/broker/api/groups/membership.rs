@@ -19,7 +19,7 @@ pub async fn join_group<P: Platform>(call: &Call<P>, request: JoinGroupRequest) 
     let (group_id, member_id) = (request.group_id.to_string(), request.member_id.to_string());
     let join = read_join(call, request);
     let joined = async {
-        let (group_id, join) = (named(&group_id)?, join?);
+        let (group_id, join) = (named(call, &group_id)?, join?);
         route::wait(&call.shard, group_id, |groups, id, step| groups.join(id, join, step)).await
     };
     let joined = joined.await.unwrap_or_else(|error| Joined::refusal(error, &member_id));
@@ -80,10 +80,11 @@ pub async fn sync_group<P: Platform>(call: &Call<P>, request: SyncGroupRequest) 
     };
     drop(request);
     let assigned = async {
+        let group_id = named(call, &group_id)?;
         if call.version >= 5 && (sync.protocol_type.is_none() || sync.protocol.is_none()) {
             return Err(InconsistentGroupProtocol);
         }
-        route::wait(&call.shard, named(&group_id)?, |groups, id, step| groups.sync(id, sync, step)).await?
+        route::wait(&call.shard, group_id, |groups, id, step| groups.sync(id, sync, step)).await?
     };
     let response = SyncGroupResponse::default();
     match assigned.await {
@@ -102,7 +103,7 @@ pub async fn heartbeat<P: Platform>(call: &Call<P>, request: HeartbeatRequest) -
     let (caller, generation) =
         (caller(&request.member_id, &request.group_instance_id), request.generation_id);
     let outcome = async {
-        let id = named(&request.group_id)?;
+        let id = named(call, &request.group_id)?;
         route::ask(&call.shard, id, move |_, groups, id, step| {
             groups.heartbeat(id, &caller, generation, step)
         })
@@ -125,7 +126,7 @@ pub async fn leave_group<P: Platform>(call: &Call<P>, request: LeaveGroupRequest
             .collect(),
     };
     let outcomes = async {
-        let id = named(&request.group_id)?;
+        let id = named(call, &request.group_id)?;
         route::ask(&call.shard, id, move |_, groups, id, step| Ok(groups.leave(id, &callers, step))).await
     };
     let response = LeaveGroupResponse::default();

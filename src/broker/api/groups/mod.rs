@@ -15,6 +15,7 @@ use super::{Call, Reply, coordinators};
 use crate::coordinator::Caller;
 use crate::platform::Platform;
 use crate::protocol::{BadRequest, RawRequest};
+use crate::security::Kind;
 
 type Outcome<T = ()> = Result<T, ResponseError>;
 
@@ -49,7 +50,8 @@ fn code<T>(outcome: &Outcome<T>) -> i16 {
     outcome.as_ref().err().map_or(0, ResponseError::code)
 }
 
-/// The empty id is allowed only where offsets are stored or read, which old clients did under it.
-fn named(group_id: &str) -> Outcome<&str> {
+/// A group that the client may use. The empty id is allowed only where offsets are stored or read, which old clients did under it.
+fn named<'a, P: Platform>(call: &Call<P>, group_id: &'a str) -> Outcome<&'a str> {
+    call.permit(Kind::Group, group_id)?;
     if group_id.is_empty() { Err(ResponseError::InvalidGroupId) } else { Ok(group_id) }
 }

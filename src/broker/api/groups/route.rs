@@ -47,3 +47,10 @@ pub async fn wait<P: Platform, T: Send + 'static>(
     });
     asked.await
 }
+
+/// For the drive that holds the group's offsets. Call it on their owner.
+pub fn disk_is_low<P: Platform>(owner: &Shard<P>, group_id: &str) -> bool {
+    place(owner, group_id)
+        .and_then(|place| owner.partition(place.id))
+        .is_ok_and(|it| it.store().disk_is_low())
+}

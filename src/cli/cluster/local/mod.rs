@@ -123,7 +123,15 @@ impl Local {
             }
             ensure!(Uring::now() < deadline, "node {ready} does not list every broker after {START_LIMIT:?}");
             let count = async {
-                Some(Cluster::connect(slice::from_ref(&address)).await.ok()?.list_brokers().await.ok()?.len())
+                Some(
+                    Cluster::connect(slice::from_ref(&address), &Default::default())
+                        .await
+                        .ok()?
+                        .list_brokers()
+                        .await
+                        .ok()?
+                        .len(),
+                )
             };
             if timeout::<Uring, _>(PROBE_LIMIT, count).await.flatten() >= Some(self.nodes.len()) {
                 ready += 1;

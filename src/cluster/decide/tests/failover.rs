@@ -27,7 +27,7 @@ fn a_lone_brokers_restart_is_one_entry_and_one_epoch() {
         assert_eq!((cluster.image.version, cluster.risk()), (version + 1, None));
     }
     let registration = cluster.image.brokers[&NodeId(0)].registration.clone();
-    cluster.decide(Register { registration, clean_from: None });
+    cluster.decide(Register { registration, clean_from: None, lost: [].into() });
     assert_eq!(cluster.records, []);
 }
 
@@ -54,7 +54,7 @@ fn a_clean_stop_counts_only_for_the_incarnation_that_is_replaced() {
     cluster.fence(&[0, 1]);
     let directory = cluster.image.brokers[&NodeId(0)].registration.directory;
     let registration = Registration { directory, ..cluster.registration(0) };
-    cluster.decide(Register { registration, clean_from: Some(Uuid::max()) });
+    cluster.decide(Register { registration, clean_from: Some(Uuid::max()), lost: [].into() });
     assert_eq!(cluster.sets(), "- [] [1] [0]");
 }
 

@@ -91,7 +91,7 @@ impl Cluster {
         let mut registration = self.registration(node);
         registration.directory = old.map_or(registration.directory, |old| old.directory);
         let clean_from = old.filter(|_| how == Start::Clean).map(|old| old.incarnation);
-        self.decide(Register { registration, clean_from });
+        self.decide(Register { registration, clean_from, lost: [].into() });
     }
 
     fn epoch(&self, node: i32) -> u64 {

@@ -49,7 +49,7 @@ fn replicas_go_to_different_racks_and_a_leader_has_varied_followers() {
     let mut cluster = Cluster::default();
     for node in 0..6 {
         let registration = Registration { rack: Some((node / 2).to_string()), ..cluster.registration(node) };
-        cluster.decide(Register { registration, clean_from: None });
+        cluster.decide(Register { registration, clean_from: None, lost: [].into() });
     }
     for factor in [2, 3] {
         let name = factor.to_string();

@@ -236,6 +236,7 @@ async fn live(
 ) -> anyhow::Result<()> {
     let identity = Identity::establish::<Uring>(&config.data_dir, Some(node)).await?;
     let me = Arc::new(Me {
+        security: Arc::default(),
         node,
         cluster_id: identity.cluster_id.clone().map_or_else(OnceLock::new, OnceLock::from),
     });
@@ -269,7 +270,16 @@ async fn listen(listener: TcpListener, me: &Me, quorum: &Quorum) {
     });
     let serve = async |stream: UringStream| {
         let mut frames = FrameReader::default();
-        if let Ok(hello) = peer::welcome::<Uring>(me, &stream, &mut frames, |_| true).await {
+        if let Ok(hello) = peer::welcome::<Uring>(
+            me,
+            peer::Arrival::UNPROTECTED,
+            &Default::default(),
+            &stream,
+            &mut frames,
+            |_| true,
+        )
+        .await
+        {
             let answer = async |call| quorum.answer(&hello, call).await.map(Into::into);
             peer::serve::<Uring>(&stream, frames, hello.purpose, || (), answer).await;
         }
