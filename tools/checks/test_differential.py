@@ -2,33 +2,54 @@
 
 import os
 import subprocess
+from collections.abc import Mapping
 from contextlib import ExitStack
 
 import pytest
 
-from brokers import ROOT, Kafka
+from brokers import ROOT, Broker, Kafka
 from conftest import Brokers
+from security import AUTHORIZER, add_listener, sasl_settings
 
 SETTINGS = {
     "offsets.topic.num.partitions": 3,
     "group.min.session.timeout.ms": 100,
 }
-
+# Every script of the secured run is a user of its own: see tests/differential/login.rs.
+USERS = {f"user{number:04}": "secret" for number in range(600)}
 
 # Long enough to build the test as well, if `cargo test` has not.
-@pytest.mark.timeout(1200)
-def test_answers_are_kafkas_but_for_the_listed_differences(brokers: Brokers) -> None:
+pytestmark = pytest.mark.timeout(1200)
+
+
+def both(brokers: Brokers, name: str, settings: Mapping[str, object]) -> dict[str, Broker]:
+    subject = brokers.new(settings)
+    # With --broker kafka it is compared with itself, which proves the scripts.
+    kafka = subject if isinstance(subject, Kafka) else Kafka(brokers.directory / name, settings)
+    return {"DIFFERENTIAL_KAFKA": kafka, "DIFFERENTIAL_SUBJECT": subject}
+
+
+def compare(test: str, pair: Mapping[str, Broker], listeners: Mapping[str, str]) -> None:
     with ExitStack() as running:
-        subject = kafka = running.enter_context(brokers.new(SETTINGS))
-        # With --broker kafka it is compared with itself, which proves the scripts.
-        if not isinstance(subject, Kafka):
-            kafka = running.enter_context(Kafka(brokers.directory / "differential", SETTINGS))
-        addresses = {"DIFFERENTIAL_KAFKA": kafka.address, "DIFFERENTIAL_SUBJECT": subject.address}
-        command = ["cargo", "test", "--test", "differential", "--", "--ignored", "--nocapture"]
+        for broker in set(pair.values()):
+            running.enter_context(broker)
+        addresses = {name: broker.address for name, broker in pair.items()} | dict(listeners)
+        command = f"cargo test --test differential -- --ignored --nocapture {test}".split()
         done = subprocess.run(
             command, cwd=ROOT, env=os.environ | addresses, stdout=subprocess.PIPE, text=True
         )
         print(done.stdout)
         assert done.returncode == 0
         assert " 1 passed" in done.stdout
-        subject.check_running()
+        pair["DIFFERENTIAL_SUBJECT"].check_running()
+
+
+def test_answers_are_kafkas_but_for_the_listed_differences(brokers: Brokers) -> None:
+    compare("open_weirlog", both(brokers, "differential", SETTINGS), {})
+
+
+def test_every_request_needs_the_acls_that_kafka_asks_for(brokers: Brokers) -> None:
+    settings = SETTINGS | AUTHORIZER | sasl_settings("SASL_PLAINTEXT", USERS)
+    pair = both(brokers, "differential-secured", settings)
+    sasl = {broker: add_listener(broker, "SASL_PLAINTEXT") for broker in set(pair.values())}
+    compare("secured_weirlog", pair, {f"{name}_SASL": sasl[it] for name, it in pair.items()})

@@ -3,10 +3,17 @@
 import json
 import subprocess
 from dataclasses import dataclass
-from typing import Self
+from typing import Protocol, Self
 
 import programs
-from brokers import KAFKA, Broker, run
+from brokers import KAFKA, run
+
+
+class Addressed(Protocol):
+    """A broker, or one of its listeners."""
+
+    @property
+    def address(self) -> str: ...
 
 
 @dataclass(frozen=True)
@@ -19,6 +26,7 @@ class Outcome:
 class Toolbox:
     def __init__(self) -> None:
         self._classes = dict(map(str.split, run([KAFKA, "classes"]).splitlines()))
+        self._classes |= {"acls": "org.apache.kafka.tools.AclCommand", "round-trip": "RoundTrip"}
         command = [str(word) for word in programs.java("Toolbox")]
         self._jvm = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
@@ -31,7 +39,7 @@ class Toolbox:
         self._jvm.kill()
         self._jvm.communicate()
 
-    def call(self, broker: Broker, tool: str, *arguments: object) -> Outcome:
+    def call(self, broker: Addressed, tool: str, *arguments: object) -> Outcome:
         assert self._jvm.stdin is not None
         assert self._jvm.stdout is not None
         words = [self._classes[tool], "--bootstrap-server", broker.address, *map(str, arguments)]
@@ -45,7 +53,7 @@ class Toolbox:
         assert answer, f"the JVM ended while it ran {tool}"
         return Outcome(**json.loads(answer))
 
-    def output(self, broker: Broker, tool: str, *arguments: object) -> str:
+    def output(self, broker: Addressed, tool: str, *arguments: object) -> str:
         """The standard output of a command that must succeed."""
         outcome = self.call(broker, tool, *arguments)
         assert outcome.status == 0, outcome
