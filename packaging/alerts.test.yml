@@ -6,6 +6,7 @@ rule_files: [alerts.yml]
 
 tests:
   - name: a restart is quiet, and a broker that stays away is not
+    interval: 1m
     input_series:
       - {series: 'up{job="weirlog", instance="a"}', values: 1 0 1x10}
       - {series: 'up{job="weirlog", instance="b"}', values: 1 1 0x10}
@@ -22,6 +23,7 @@ tests:
         exp_samples: [{labels: '{instance="d"}', value: 1}]
 
   - name: trouble in the cluster gives one alert of each kind, even as leaders move
+    interval: 1m
     input_series:
       - {series: 'weirlog_partitions_offline{job="weirlog", instance="a"}', values: 2x12}
       - {series: 'weirlog_partitions_offline{job="weirlog", instance="b"}', values: 2x12}
@@ -53,6 +55,7 @@ tests:
           - {labels: '{alertname="WeirlogReplicasDamaged"}', value: 1}
 
   - name: each drive is judged by itself
+    interval: 1m
     input_series:
       - {series: 'weirlog_disk_reserve_bytes{instance="a"}', values: 10x60}
       - {series: 'weirlog_disk_free_bytes{instance="a", dir="/full"}', values: 9x60}
@@ -72,6 +75,7 @@ tests:
           - {labels: '{alertname="WeirlogDiskFilling", dir="/filling"}', value: 1}
 
   - name: only the strained broker is named
+    interval: 1m
     input_series:
       - {series: 'weirlog_sync_duration_seconds_bucket{instance="a", le="0.01"}', values: 0+95x30}
       - {series: 'weirlog_sync_duration_seconds_bucket{instance="a", le="1"}', values: 0+100x30}
@@ -95,6 +99,7 @@ tests:
           - {labels: '{alertname="WeirlogManyConnections", instance="a"}', value: 1}
 
   - name: a lag counts when it is large and grows, whichever broker reports it
+    interval: 1m
     input_series:
       - {series: 'weirlog_group_lag_records{instance="a", group="losing", topic="t"}', values: 20000+100x24 stale}
       - {series: 'weirlog_group_lag_records{instance="b", group="losing", topic="t"}', values: _x25 22500+100x15}
@@ -106,6 +111,7 @@ tests:
         exp_samples: [{labels: '{alertname="WeirlogGroupFallingBehind", group="losing"}', value: 1}]
 
   - name: a certificate's last fortnight and steady refusals count, and one mistyped password does not
+    interval: 1m
     input_series:
       - {series: 'weirlog_tls_certificate_expiry_timestamp_seconds{instance="a", listener="X"}', values: 1200000x20}
       - {series: 'weirlog_tls_certificate_expiry_timestamp_seconds{instance="a", listener="Y"}', values: 1200000x20}

@@ -184,7 +184,7 @@ settings! {
             .help("A user to create at the start, if the cluster has none.");
         FIRST_PASSWORD = Setting::security("weirlog.first.user.password.file", Text)
             .help("The file with that user's password. It is read only then.");
-        AUTHORIZER = Setting::security("authorizer.class.name", Text)
+        AUTHORIZER = Setting::security("authorizer.class.name", Text).default("")
             .help("`org.apache.kafka.metadata.authorizer.StandardAuthorizer` turns ACLs on.");
         SUPER_USERS = Setting::security("super.users", Text)
             .help("Principals that may do everything, with semicolons between.");

@@ -34,7 +34,14 @@ OWN_DEFAULTS = {
     "max.connections",
     "min.insync.replicas",
     "replica.lag.time.max.ms",
+    "sasl.enabled.mechanisms",
+    "sasl.mechanism.controller.protocol",
+    "sasl.mechanism.inter.broker.protocol",
+    "sasl.server.max.receive.size",
+    "security.inter.broker.protocol",
     "socket.listen.backlog.size",
+    "ssl.keystore.type",
+    "ssl.truststore.type",
 }
 # Kafka describes these only once they are set.
 THROTTLES = {
@@ -42,6 +49,8 @@ THROTTLES = {
     "leader.replication.throttled.rate",
     "replica.alter.log.dirs.io.max.bytes.per.second",
 }
+# In Kafka these belong to the authorizer, and the broker does not describe them.
+AUTHORIZERS = {"allow.everyone.if.no.acl.found", "super.users"}
 
 
 @pytest.fixture(scope="module")
@@ -95,7 +104,7 @@ def only_our_settings(kafkas: str, ours: str) -> tuple[str, str]:
     """Keeps the settings that both brokers have, except those with a default of our own."""
     setting = re.compile(r"^  ([\w.]+)=.*\n", re.MULTILINE)
     kept = {key for key in setting.findall(ours) if not key.startswith("weirlog.")} - OWN_DEFAULTS
-    kept -= THROTTLES
+    kept -= THROTTLES | AUTHORIZERS
 
     def narrowed(text: str) -> str:
         return setting.sub(lambda line: line[0] if line[1] in kept else "", text)
