@@ -7,6 +7,7 @@ use kafka_protocol::messages::{
 };
 
 use super::Call;
+use super::permissions::denied;
 use crate::cluster::{CreateTopics, NewTopic};
 use crate::coordinator::{OFFSETS_TOPIC, partition_for};
 use crate::platform::Platform;
@@ -38,7 +39,7 @@ pub async fn find_coordinator<P: Platform>(
         _ => Some(nobody(ResponseError::InvalidRequest, "The key type is unknown.")),
     };
     let mut found = keys.into_iter().zip(denials).map(|(key, denial)| {
-        let denial = denial.map(|error| nobody(error, "No ACL allows this."));
+        let denial = denial.map(|error| nobody(error, &denied(error).message));
         let answer = denial.or_else(|| refusal.clone()).or_else(|| group_coordinator(call, &key));
         answer.unwrap_or_else(|| unavailable("The group's partition has no leader.")).with_key(key)
     });

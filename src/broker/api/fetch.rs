@@ -108,9 +108,12 @@ pub async fn fetch<P: Platform>(call: Call<P>, mut request: FetchRequest, frame_
             }
             let lists_aborted = match ResponseError::try_from_code(data.error_code) {
                 None => request.isolation_level == READ_COMMITTED,
-                Some(error) => {
-                    matches!(error, ResponseError::UnknownTopicOrPartition | ResponseError::UnknownTopicId)
-                }
+                Some(error) => matches!(
+                    error,
+                    ResponseError::UnknownTopicOrPartition
+                        | ResponseError::UnknownTopicId
+                        | ResponseError::TopicAuthorizationFailed
+                ),
             };
             answer.partitions.push(data.with_aborted_transactions(lists_aborted.then(Vec::new)));
             records.push(slices);

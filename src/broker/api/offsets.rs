@@ -17,7 +17,7 @@ use super::Call;
 use super::scatter::Scatter;
 use crate::partition::OffsetQuery;
 use crate::platform::Platform;
-use crate::security::Kind;
+use crate::security::{CLUSTER_NAME, Kind};
 use crate::types::LeaderEpoch;
 
 /// What a timestamp asks for. `None` is the end of tiered storage, of which we have none.
@@ -101,8 +101,9 @@ pub async fn offset_for_leader_epoch<P: Platform>(
     let view = call.shard.view();
     let mut scatter = Scatter::default();
     let mut topics = Vec::new();
+    let is_node = call.is_permitted(Kind::Cluster, CLUSTER_NAME);
     for topic in request.topics {
-        let route = call.topic(&view, &topic.topic);
+        let route = if is_node { view.named(&topic.topic) } else { call.topic(&view, &topic.topic) };
         let answers = topic.partitions.iter().enumerate().map(|(index, asked)| {
             let epochs = (LeaderEpoch(asked.current_leader_epoch), LeaderEpoch(asked.leader_epoch));
             let place = route.and_then(|route| route.place(asked.partition));

@@ -20,7 +20,7 @@ fn needs(key: ApiKey) -> Option<&'static [(Kind, Operation)]> {
         Key::ApiVersions | Key::SaslHandshake | Key::SaslAuthenticate | Key::DescribeCluster => &[],
         Key::Produce => &[(Topic, Write), (TransactionalId, Write)],
         Key::Fetch => &[(Topic, Read)],
-        Key::Metadata | Key::ListOffsets | Key::OffsetForLeaderEpoch => &[(Topic, Describe)],
+        Key::Metadata | Key::ListOffsets => &[(Topic, Describe)],
         // Without a transactional id, the right to write to some topic does as well.
         Key::InitProducerId => &[(TransactionalId, Write), (Cluster, IdempotentWrite)],
 
@@ -34,7 +34,8 @@ fn needs(key: ApiKey) -> Option<&'static [(Kind, Operation)]> {
         Key::DescribeGroups => &[(Group, Describe)],
         Key::DeleteGroups => &[(Group, Delete)],
 
-        // For these three, either is enough.
+        // For these four, either is enough.
+        Key::OffsetForLeaderEpoch => &[(Cluster, Op::ClusterAction), (Topic, Describe)],
         Key::ListGroups => &[(Cluster, Describe), (Group, Describe)],
         Key::CreateTopics => &[(Cluster, Create), (Topic, Create)],
         Key::DeleteTopics => &[(Cluster, Delete), (Topic, Delete)],
@@ -68,6 +69,8 @@ fn needs(key: ApiKey) -> Option<&'static [(Kind, Operation)]> {
 pub fn denied(error: ResponseError) -> Refusal {
     let message = match error {
         ResponseError::ClusterAuthorizationFailed => "Cluster authorization failed.",
+        ResponseError::GroupAuthorizationFailed => "Group authorization failed.",
+        ResponseError::TransactionalIdAuthorizationFailed => "Transactional Id authorization failed.",
         _ => "Topic authorization failed.",
     };
     Refusal { error, message: message.into() }

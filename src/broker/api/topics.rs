@@ -205,9 +205,17 @@ pub async fn delete_topics<P: Platform>(
         };
         vec![refuse(error, "Topic deletion is disabled (delete.topic.enable)."); wanted.len()]
     };
+    let view = call.shard.view();
+    let visible_name = |id| {
+        let name = &*view.image.topics.get(&id)?.name;
+        call.may(Operation::Describe, Kind::Topic, name).then_some(name)
+    };
     let results = once_each(wanted, outcomes).map(|(asked, outcome)| {
         let (name, id) = match &outcome {
             Ok(topic) => (Some(&*topic.name), topic.id),
+            Err(refusal) if refusal.error == ResponseError::TopicAuthorizationFailed => {
+                (asked.name.as_deref().or_else(|| visible_name(asked.id?)), asked.id.unwrap_or_default())
+            }
             Err(_) => (asked.name.as_deref(), asked.id.unwrap_or_default()),
         };
         let result = DeletableTopicResult::default().with_name(name.map(|name| text(name).into()));

@@ -33,13 +33,12 @@ pub async fn alter<P: Platform>(
         call.permit_cluster()?;
         call.shard.node.controller.decide(decision).await.ok_or_else(no_controller)
     };
-    let outcomes = match decided.await {
-        Ok(outcomes) => outcomes,
-        refused => {
-            let (code, message) = code_and_message(refused);
-            return response.with_error_code(code).with_error_message(message);
-        }
-    };
+    let decided = decided.await;
+    let (code, message) = code_and_message(decided.as_ref().map_err(Clone::clone));
+    // A refusal of the whole request is repeated for each partition.
+    let outcomes = decided.unwrap_or_else(|refusal| {
+        request.topics.iter().map(|topic| vec![Err(refusal.clone()); topic.partitions.len()]).collect()
+    });
     let topics = request.topics.into_iter().zip(outcomes).map(|(topic, outcomes)| {
         let partitions = topic.partitions.iter().zip(outcomes).map(|(asked, outcome)| {
             let (code, message) = code_and_message(outcome);
@@ -48,7 +47,7 @@ pub async fn alter<P: Platform>(
         });
         ReassignableTopicResponse::default().with_name(topic.name).with_partitions(partitions.collect())
     });
-    response.with_error_message(None).with_responses(topics.collect())
+    response.with_error_code(code).with_error_message(message).with_responses(topics.collect())
 }
 
 fn moves(topic: &ReassignableTopic) -> (String, Vec<Move>) {
