@@ -170,6 +170,8 @@ impl Report {
             Some("no record was read in the measured time".to_owned())
         } else if self.acknowledged == Some(0) {
             Some("no record was acknowledged".to_owned())
+        } else if self.settings.limit_bytes.is_some() && self.produce.traffic.records == 0 {
+            Some("the run ended within its warm-up, so nothing was measured".to_owned())
         } else {
             missed.map(|sweep| format!("no rate kept a p99 of {}", units::time(sweep.target_p99_us)))
         }

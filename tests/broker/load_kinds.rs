@@ -34,6 +34,7 @@ fn what_a_limited_run_wrote_is_what_a_cold_one_reads() {
         read["consume"]["latency_us"]["p50"].is_number() && text.contains("Not verified: loss"),
         "{text}"
     );
+    refused(&broker, "--limit 1MB --warmup 30s", "within its warm-up");
 }
 
 #[test]

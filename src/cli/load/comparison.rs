@@ -48,7 +48,9 @@ fn row(label: &str, values: Vec<Option<f64>>, show: fn(f64) -> String) -> Option
     let cell = |(index, value): (usize, &Option<f64>)| match (*value, values[0]) {
         (Some(value), Some(first)) if index > 0 && first > 0.0 => {
             let ratio = value / first;
-            format!("{} ({ratio:.*}×)", show(value), if ratio < 0.1 { 3 } else { 2 })
+            // Two significant digits at least.
+            let decimals = if ratio > 0.0 { (1.0 - ratio.log10().floor()).max(2.0) as usize } else { 2 };
+            format!("{} ({ratio:.decimals$}×)", show(value))
         }
         (value, _) => value.map(show).unwrap_or_default(),
     };
