@@ -58,7 +58,9 @@ pub fn start(listeners: Vec<Bound>, node: &Arc<Node<Uring>>) -> io::Result<()> {
     let counts: Arc<[AtomicUsize]> = node.mailboxes.iter().map(|_| AtomicUsize::new(0)).collect();
     for listener in listeners {
         let (node, name) = (node.clone(), listener.name.clone());
-        accept(listener, counts.clone(), node.plan.connections, move |owner, socket, peer, seat| {
+        let is_for_peers = *name == node.config.cluster.inter_broker_listener;
+        let limit = node.plan.connections + if is_for_peers { node.plan.peer_connections } else { 0 };
+        accept(listener, counts.clone(), limit, move |owner, socket, peer, seat| {
             let name = name.clone();
             node.mailboxes[owner].post(move |shard| {
                 let shard = shard.clone();

@@ -33,12 +33,14 @@ impl Host {
     }
 }
 
-/// Every amount is for one shard, except `connections`. Those of `storage` are for one of its directories.
+/// Every amount is for one shard, except the connections. Those of `storage` are for one of its directories.
 #[derive(Clone, Debug)]
 pub struct Plan {
     /// Each shard's CPU.
     pub cpus: Vec<usize>,
     pub connections: usize,
+    /// Beyond those, for an inter-broker listener that clients have no need of.
+    pub peer_connections: usize,
     pub request_bytes: usize,
     pub slow_response_bytes: usize,
     /// For what followers have received and not yet synced.
@@ -85,9 +87,12 @@ impl Plan {
             );
         }
         let room = spare - open_files * stores;
+        let peer_connections =
+            if config.cluster.has_peers() && config.listeners.len() > 1 { room / 8 } else { 0 };
         Ok(Self {
             cpus: cpus.iter().copied().cycle().take(shards).collect(),
-            connections: config.max_connections.unwrap_or(host.descriptors / 2).min(room),
+            connections: config.max_connections.unwrap_or(host.descriptors / 2).min(room - peer_connections),
+            peer_connections,
             request_bytes: 3 * sixteenth,
             slow_response_bytes: 2 * sixteenth,
             replication_bytes: sixteenth,

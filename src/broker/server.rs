@@ -40,7 +40,7 @@ pub fn serve(
 
 async fn run(config: Arc<BrokerConfig>, plan: Plan, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
     let dir = &config.data_dir;
-    let security = Arc::new(Security::load(&config)?);
+    let security = Arc::new(Security::load(&config, &host::host_name())?);
     let bind = |listener: &Listener| accept::bind(listener, config.listen_backlog);
     let listeners = config.listeners.iter().map(bind).collect::<anyhow::Result<Vec<_>>>()?;
     let for_peers = config.cluster.controller_listener.as_ref().map(bind).transpose()?;

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::output::{some_of, warn};
 use super::values::name;
-use crate::config::{ClientConfig, Login, Mechanism, Pem, Secret};
+use crate::config::{ClientConfig, Login, Mechanism, Pem, Replaced, Secret};
 use crate::security::{Access, read_password};
 
 const PASSWORD_VARIABLE: &str = "WEIRLOG_PASSWORD";
@@ -51,7 +51,9 @@ impl AccessFlags {
     }
 
     pub fn resolve(&self) -> Result<Access> {
-        let mut config = self.command_config.as_deref().map(from_file).transpose()?.unwrap_or_default();
+        let replaced = Replaced { trust_store: self.tls_ca.is_some(), key_store: self.tls_cert.is_some() };
+        let config = self.command_config.as_deref().map(|path| from_file(path, replaced));
+        let mut config = config.transpose()?.unwrap_or_default();
         if self.wants_tls() {
             let (tls, file) =
                 (config.tls.get_or_insert_default(), |path: &Option<PathBuf>| path.clone().map(Pem::File));
@@ -88,8 +90,8 @@ impl AccessFlags {
     }
 }
 
-fn from_file(path: &Path) -> Result<ClientConfig> {
-    let (config, unused) = ClientConfig::from_file(path)?;
+fn from_file(path: &Path, replaced: Replaced) -> Result<ClientConfig> {
+    let (config, unused) = ClientConfig::from_file(path, replaced)?;
     if !unused.is_empty() {
         warn(&format!("these keys in {} have no effect: {}", path.display(), some_of(unused)));
     }

@@ -131,6 +131,14 @@ impl fmt::Display for Refusal {
         match &self.message {
             Some(message) => write!(out, "{message} ({})", self.code),
             None => self.code.fmt(out),
+        }?;
+        use ResponseError::{ClusterAuthorizationFailed, GroupAuthorizationFailed, TopicAuthorizationFailed};
+        if matches!(
+            self.code,
+            ClusterAuthorizationFailed | GroupAuthorizationFailed | TopicAuthorizationFailed
+        ) {
+            out.write_str("; no ACL allows this user that")?;
         }
+        Ok(())
     }
 }

@@ -3,8 +3,8 @@
 use std::cell::RefCell;
 use std::path::Path;
 
-use super::entries::Entries;
-use super::error::ConfigError;
+use super::entries::{Entries, Entry};
+use super::error::{ConfigError, printable};
 use super::protection::{Keys, Login, Mechanism, Protocol, Secret, TlsConfig};
 use super::table;
 
@@ -22,10 +22,23 @@ pub struct ClientConfig {
     pub login: Option<Login>,
 }
 
+/// What the command line gives in place of the file's.
+#[derive(Clone, Copy)]
+pub struct Replaced {
+    pub trust_store: bool,
+    pub key_store: bool,
+}
+
 impl ClientConfig {
-    /// Also returns the keys that have no effect.
-    pub fn from_file(path: &Path) -> Result<(Self, Vec<String>), ConfigError> {
+    /// Also returns the keys that have no effect. A store that is `replaced` need not be PEM.
+    pub fn from_file(path: &Path, replaced: Replaced) -> Result<(Self, Vec<String>), ConfigError> {
         let mut entries = Entries::from_file(path)?;
+        if replaced.trust_store {
+            entries.unset(&table::TRUSTSTORE_TYPE);
+        }
+        if replaced.key_store {
+            entries.unset(&table::KEYSTORE_TYPE);
+        }
         OTHER_NAMES.iter().for_each(|(theirs, ours)| entries.rename(theirs, ours));
         let used = RefCell::default();
         let keys = Keys { entries: &entries, prefix: String::new(), used: &used };
@@ -51,6 +64,10 @@ impl ClientConfig {
             }
         }
         let unused = entries.iter().filter(|entry| !used.borrow().contains(&entry.key));
-        Ok((config, unused.map(|entry| super::error::printable(&entry.key)).collect()))
+        let shown = |entry: &Entry| match entry.looks_like_a_setting() {
+            true => printable(&entry.key),
+            false => format!("the line at {}", entry.origin),
+        };
+        Ok((config, unused.map(shown).collect()))
     }
 }

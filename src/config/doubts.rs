@@ -4,7 +4,7 @@ use super::broker::{BrokerConfig, PARTITIONS_PER_REQUEST_MAX};
 use super::entries::{Entries, Entry, QUOTES};
 use super::error::printable;
 use super::listeners::Listener;
-use super::protection::Mechanism;
+use super::protection::{ClientAuth, Mechanism};
 use super::table;
 
 pub(super) fn about(entries: &Entries, config: &BrokerConfig) -> Vec<String> {
@@ -50,6 +50,24 @@ pub(super) fn about(entries: &Entries, config: &BrokerConfig) -> Vec<String> {
         &table::ADVERTISED_LISTENERS,
         &|_| unreachable,
         "the broker listens only on loopback; set listeners to accept clients from other machines",
+    );
+    let (acls, listeners) = (config.security.acls.as_ref(), config.security.listeners.values());
+    warn(
+        &table::SUPER_USERS,
+        &|entry| acls.is_none() && !entry.value.is_empty(),
+        "ACLs are off, so everybody may do everything; set authorizer.class.name",
+    );
+    warn(
+        &table::AUTHORIZER,
+        &|_| acls.is_some_and(|it| it.super_users.is_empty() && !it.allows_unnamed),
+        "there are no super.users, so only the ACLs that the cluster already has let anybody add one",
+    );
+    let mut with_tls = listeners.filter_map(|it| it.tls.as_ref()).peekable();
+    let asks_nobody = with_tls.peek().is_some() && with_tls.all(|it| it.client_auth == ClientAuth::None);
+    warn(
+        &table::CLIENT_AUTH,
+        &|entry| asks_nobody && entry.value.to_ascii_lowercase().starts_with("req"),
+        "no listener asks for certificates; one with SASL needs listener.name.NAME.ssl.client.auth, as in Kafka",
     );
     warnings.extend(zookeeper(entries, config).into_iter().chain(out_of_reach(entries, config)));
     warnings.extend(unprotected(config));

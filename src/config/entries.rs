@@ -31,6 +31,11 @@ impl Entry {
         }
     }
 
+    /// A line of a pasted key, or of a password file, is read as a key too, and must not be repeated.
+    pub fn looks_like_a_setting(&self) -> bool {
+        self.key.contains('.') && !self.value.is_empty()
+    }
+
     pub fn number(&self) -> Option<i64> {
         self.value.parse().ok()
     }

@@ -161,6 +161,12 @@ fn unknown_warnings(unknown: &[&Entry]) -> Vec<String> {
     let (named, rest) = unknown.split_at(unknown.len().min(UNKNOWN_WARNINGS_MAX));
     let warning = |entry: &&Entry| {
         let hint = keys::nearest(&entry.key).map(|key| format!("; did you mean {key}?")).unwrap_or_default();
+        if hint.is_empty() && !entry.looks_like_a_setting() {
+            return format!(
+                "{}: a line that is no setting is ignored; does the one before lack a `\\`?",
+                entry.origin
+            );
+        }
         format!("{}: unknown setting \"{}\" is ignored{hint}", entry.origin, printable(&entry.key))
     };
     let more = (!rest.is_empty()).then(|| format!("{} more unknown settings are ignored", rest.len()));

@@ -36,7 +36,7 @@ mod units;
 mod value;
 
 pub use broker::{BrokerConfig, PARTITIONS_PER_REQUEST_MAX};
-pub use client::ClientConfig;
+pub use client::{ClientConfig, Replaced};
 pub use cluster::VOTERS_MAX;
 pub use describe::Described;
 pub use edit::{BadEdit, Edit, Level};

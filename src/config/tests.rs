@@ -157,6 +157,24 @@ fn a_misspelt_key_gets_the_nearest_name() {
 }
 
 #[test]
+fn the_lines_of_a_pasted_key_are_not_repeated() {
+    let warnings =
+        accepted("ssl.keystore.key=-----BEGIN PRIVATE KEY-----\nMC4CAQhunter2==\nhunter.2\n").warnings;
+    assert!(warnings.len() == 2 && !warnings.concat().contains("hunter"), "{warnings:?}");
+}
+
+#[test]
+fn security_settings_that_protect_less_than_they_seem_to_are_warned_of() {
+    for (text, warning) in [
+        ("super.users=User:ann", "ACLs are off"),
+        ("authorizer.class.name=kafka.security.authorizer.AclAuthorizer", "there are no super.users"),
+        ("listeners=SASL_SSL://:1\nssl.keystore.location=a\nssl.client.auth=required", "no listener asks"),
+    ] {
+        assert!(accepted(text).warnings.concat().contains(warning), "{text}");
+    }
+}
+
+#[test]
 fn a_flood_of_unknown_keys_is_summed_up() {
     let text: String = (0..1000).map(|n| format!("key{n}=1\n")).collect();
     assert_eq!(accepted(&text).warnings.last().unwrap(), "980 more unknown settings are ignored");

@@ -84,7 +84,11 @@ pub async fn welcome<P: Platform>(
         let (node, caller, listener) = (me.node, hello.from, arrival.listener);
         let has_sasl = me.security.sasl(listener).is_some();
         let mut principal = arrival.principal.to_owned();
-        if has_sasl && hello.logs_in {
+        let misdirected = (!offers(hello.purpose)).then(|| {
+            format!("node {caller} has called a listener of node {node} that is not for that: check controller.quorum.* and inter.broker.listener.name")
+        });
+        // A listener for clients must not let anybody try out the nodes' password.
+        if has_sasl && hello.logs_in && misdirected.is_none() {
             send(stream, &None::<String>).await?;
             principal = Box::pin(check_login::<P>(&me.security, stream, frames)).await?;
         }
@@ -93,13 +97,12 @@ pub async fn welcome<P: Platform>(
             Some(format!(
                 "node {caller} and listener {listener} of node {node} disagree on whether it has SASL"
             ))
+        } else if has_sasl && misdirected.is_some() {
+            misdirected
         } else if !me.security.allows_as_node(acls, Caller { principal: &principal, host: arrival.host }) {
             Some(format!("node {caller} is {principal:?}, which is not in the super.users of node {node}"))
         } else {
-            me.objection(&hello).or_else(|| {
-                (!offers(hello.purpose))
-                    .then(|| format!("node {caller} has called a listener of node {node} that is not for that: check controller.quorum.* and inter.broker.listener.name"))
-            })
+            me.objection(&hello).or(misdirected)
         };
         send(stream, &objection).await?;
         objection.map_or(Ok(hello), |objection| Err(io::Error::other(objection).into()))

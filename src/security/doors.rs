@@ -1,56 +1,19 @@
-//! A node's security while it runs: how each listener lets connections in, and how a caller gets in elsewhere.
+//! A node's security while it runs: whom each listener lets in, and as whom.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, SystemTime};
-use std::{fmt, io, thread};
+use std::time::SystemTime;
 
 use anyhow::Context;
-use rustls::pki_types::ServerName;
-use rustls::{ClientConnection, ServerConnection};
+use rustls::ServerConnection;
 
 use super::channel::{Channel, Tls, failure, is_tls_failure};
 use super::keys::{Keys, Roles};
 use super::sasl::Applicant;
-use super::{Acls, CLUSTER_NAME, Caller, Hash, Kind, Operation, Salted, Users};
-use crate::config::{ANONYMOUS, BrokerConfig, ClientConfig, Login, SaslConfig, SecurityConfig};
+use super::{Access, Acls, CLUSTER_NAME, Caller, Hash, Kind, Operation, Salted, Users, reload};
+use crate::config::{ANONYMOUS, BrokerConfig, Login, SaslConfig, SecurityConfig};
 use crate::platform::{Platform, Stream, timeout};
-
-const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
-
-/// What a caller presents. The default is plain text and no login.
-#[derive(Clone, Default)]
-pub struct Access {
-    keys: Option<Arc<Keys>>,
-    pub applicant: Option<Arc<Applicant>>,
-}
-
-impl Access {
-    pub fn new(config: ClientConfig) -> anyhow::Result<Self> {
-        let keys = config.tls.map(|tls| Keys::load(tls, Roles { serves: false, calls: true })).transpose()?;
-        Ok(Self { keys: keys.map(Arc::new), applicant: config.login.map(|it| Arc::new(Applicant::new(it))) })
-    }
-
-    pub fn has_tls(&self) -> bool {
-        self.keys.is_some()
-    }
-
-    /// Puts TLS on a connection to `host`, if it is to have that.
-    pub async fn secure<S: Stream>(&self, stream: S, host: &str) -> io::Result<Channel<S>> {
-        let Some(keys) = &self.keys else { return Ok(Channel::Plain(stream)) };
-        let config = keys.current().client.clone().expect("these keys were loaded for calling");
-        let host = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-        let tls = Tls::new(stream, ClientConnection::new(config, host).map_err(failure)?);
-        tls.shake_hands().await?;
-        Ok(Channel::Tls(tls))
-    }
-}
-
-impl fmt::Debug for Access {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "Access(TLS: {}, login: {})", self.has_tls(), self.applicant.is_some())
-    }
-}
 
 /// The default protects nothing.
 #[derive(Default)]
@@ -67,20 +30,23 @@ impl Security {
     /// Nodes log in to each other with this, so that no password crosses the network.
     pub const NODE_HASH: Hash = Hash::Sha256;
 
-    pub fn load(broker: &BrokerConfig) -> anyhow::Result<Self> {
+    /// `host_name` is what a listener on every interface advertises.
+    pub fn load(broker: &BrokerConfig, host_name: &str) -> anyhow::Result<Self> {
+        let addresses = broker.listeners.iter().map(|it| it.advertised.as_ref().unwrap_or(&it.bind));
+        let hosts: BTreeSet<_> =
+            addresses.map(|it| if it.is_wildcard() { host_name } else { &it.host }).collect();
+        let hosts: Vec<_> = hosts.into_iter().map(str::to_owned).collect();
         let (config, cluster) = (broker.security.clone(), &broker.cluster);
         let peer_listeners = vec![config.quorum_listener.clone(), cluster.inter_broker_listener.clone()];
         let mut keys = BTreeMap::new();
         for (name, tls) in config.listeners.iter().filter_map(|(name, it)| Some((name, it.tls.clone()?))) {
-            let roles = Roles { serves: true, calls: cluster.has_peers() && peer_listeners.contains(name) };
+            let roles = Roles {
+                serves: Some(hosts.clone()),
+                calls: cluster.has_peers() && peer_listeners.contains(name),
+            };
             let loaded =
                 Keys::load(tls, roles).with_context(|| format!("cannot set up TLS for listener {name}"))?;
-            if let Some(expired) = loaded.current().expires.filter(|time| *time < SystemTime::now()) {
-                tracing::warn!(
-                    "a certificate of listener {name} expired at {}",
-                    humantime::format_rfc3339_seconds(expired)
-                );
-            }
+            reload::warn_of_flaws(name, &loaded);
             keys.insert(name.clone(), Arc::new(loaded));
         }
         let access = |name: &String| {
@@ -92,29 +58,8 @@ impl Security {
         Ok(Self { config, keys, to_quorum, to_brokers, peer_listeners, nodes: OnceLock::new() })
     }
 
-    /// Watches the certificates' files until the process ends. New connections get what is new.
     pub fn keep_reloading(&self) -> io::Result<()> {
-        let mut watched: Vec<_> =
-            self.keys.clone().into_iter().map(|(name, keys)| (name, keys, 0_u64)).collect();
-        if watched.is_empty() {
-            return Ok(());
-        }
-        let watch = move || loop {
-            thread::sleep(RELOAD_INTERVAL);
-            for (name, keys, failures) in &mut watched {
-                let outcome = keys.reload();
-                *failures = if outcome.is_ok() { 0 } else { *failures + 1 };
-                match outcome {
-                    Ok(true) => tracing::info!("listener {name} has new certificates"),
-                    // Not at the first failure, since a key and its certificate are replaced one after the other.
-                    Err(error) if *failures % 600 == 2 => {
-                        tracing::warn!("listener {name} keeps its certificates: {error:#}")
-                    }
-                    _ => {}
-                }
-            }
-        };
-        thread::Builder::new().name("certificates".into()).spawn(watch).map(drop)
+        reload::start(self.keys.clone())
     }
 
     pub fn expiries(&self) -> impl Iterator<Item = (&str, SystemTime)> {

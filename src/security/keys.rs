@@ -17,18 +17,17 @@ use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, ServerConfig,
     SignatureScheme,
 };
-use x509_cert::Certificate;
-use x509_cert::der::Decode;
 
+use super::flaws::{Flaws, lifetime};
 use super::names::NameRules;
 use crate::config::{ClientAuth, Pem, TlsConfig};
 
 const FILE_MAX_BYTES: u64 = 4 << 20;
 
 /// The ends of connections that the keys are for.
-#[derive(Clone, Copy)]
 pub(super) struct Roles {
-    pub serves: bool,
+    /// The hosts that the node goes by, if they are for a listener.
+    pub serves: Option<Vec<String>>,
     pub calls: bool,
 }
 
@@ -45,6 +44,7 @@ pub(super) struct Loaded {
     pub client: Option<Arc<ClientConfig>>,
     /// When the first certificate of the chain to expire does.
     pub expires: Option<SystemTime>,
+    pub flaws: Flaws,
 }
 
 /// What the sources held.
@@ -64,7 +64,7 @@ struct Text {
 impl Keys {
     pub fn load(config: TlsConfig, roles: Roles) -> Result<Self> {
         let rules = NameRules::parse(&config.name_rules).context("ssl.principal.mapping.rules")?;
-        let loaded = RwLock::new(Arc::new(build(&config, roles, Texts::read(&config)?)?));
+        let loaded = RwLock::new(Arc::new(build(&config, &roles, Texts::read(&config)?)?));
         Ok(Self { config, roles, rules, loaded })
     }
 
@@ -78,7 +78,13 @@ impl Keys {
         if texts == self.current().texts {
             return Ok(false);
         }
-        let loaded = Arc::new(build(&self.config, self.roles, texts)?);
+        let loaded = Arc::new(build(&self.config, &self.roles, texts)?);
+        let old = self.current();
+        // Nothing is worse than a certificate that has expired.
+        let has_expired = old.expires.is_some_and(|time| time < SystemTime::now());
+        if let Some(flaw) = loaded.flaws.beyond(&old.flaws).filter(|_| !has_expired) {
+            bail!("callers would refuse the new one, as {flaw}; a restart would take it anyway");
+        }
         *self.loaded.write().expect("a panic aborts") = loaded;
         Ok(true)
     }
@@ -135,7 +141,7 @@ impl Text {
     }
 }
 
-fn build(config: &TlsConfig, roles: Roles, texts: Texts) -> Result<Loaded> {
+fn build(config: &TlsConfig, roles: &Roles, texts: Texts) -> Result<Loaded> {
     let provider = Arc::new(provider(&config.ciphers)?);
     let is_wanted = |name: &str| config.versions.is_empty() || config.versions.iter().any(|it| it == name);
     let versions: Vec<_> = [("TLSv1.2", &TLS12), ("TLSv1.3", &TLS13)]
@@ -159,8 +165,10 @@ fn build(config: &TlsConfig, roles: Roles, texts: Texts) -> Result<Loaded> {
         }
     };
 
-    let mut server = None;
-    if let Some((chain, key)) = own.as_ref().filter(|_| roles.serves) {
+    let (mut server, mut flaws) = (None, Flaws::default());
+    if let Some(((chain, key), hosts)) = own.as_ref().zip(roles.serves.as_ref()) {
+        let trusted = texts.trust.as_ref().and_then(|_| roots(&texts).ok());
+        flaws = Flaws::of(chain, hosts, trusted.as_deref(), &provider);
         let verifier = || {
             Ok::<_, anyhow::Error>(WebPkiClientVerifier::builder_with_provider(
                 roots(&texts)?,
@@ -197,9 +205,8 @@ fn build(config: &TlsConfig, roles: Roles, texts: Texts) -> Result<Loaded> {
         built.resumption = Resumption::disabled();
         client = Some(Arc::new(built));
     }
-    let parsed = own.iter().flat_map(|own| &own.0).filter_map(|der| Certificate::from_der(der).ok());
-    let expires = parsed.map(|it| it.tbs_certificate().validity().not_after.to_system_time()).min();
-    Ok(Loaded { texts, server, client, expires })
+    let expires = own.and_then(|(chain, _)| lifetime(&chain)).map(|(_, until)| until);
+    Ok(Loaded { texts, server, client, expires, flaws })
 }
 
 fn provider(ciphers: &[String]) -> Result<CryptoProvider> {

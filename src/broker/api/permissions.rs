@@ -83,8 +83,10 @@ impl<P: Platform> Call<P> {
 
     /// For what only shapes an answer. It is not counted as a denial.
     pub(super) fn may(&self, operation: Operation, kind: Kind, name: &str) -> bool {
-        let Some(policy) = &self.shard.node.me.security.config.acls else { return true };
-        self.shard.view().image.acls.allow(policy, self.caller(), operation, kind, name)
+        let security = &self.shard.node.me.security;
+        // Most brokers have no ACLs, and their requests need not fetch the view.
+        security.config.acls.is_none()
+            || security.allows(&self.shard.view().image.acls, self.caller(), operation, kind, name)
     }
 
     pub(super) fn may_write_some_topic(&self) -> bool {
@@ -92,9 +94,11 @@ impl<P: Platform> Call<P> {
         self.shard.view().image.acls.allow_some(policy, self.caller(), Operation::Write, Kind::Topic)
     }
 
+    /// A handler that asks about what its row lacks has a bug. Then only those who may do everything pass.
     fn operation(&self, kind: Kind) -> Operation {
         let row = needs(self.key).unwrap_or_default().iter().find(|(of, _)| *of == kind);
-        row.unwrap_or_else(|| panic!("{:?} has no permission for a {}", self.key, kind.name())).1
+        debug_assert!(row.is_some(), "{:?} has no permission for a {}", self.key, kind.name());
+        row.map_or(Operation::All, |(_, operation)| *operation)
     }
 
     /// As `permit`, where a denial only leaves something out.

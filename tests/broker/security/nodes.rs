@@ -67,3 +67,31 @@ fn a_node_with_another_certificate_or_password_is_kept_out() {
         logs.find(|log| log.contains("do not have this node's username and password"))
     });
 }
+
+#[test]
+fn clients_that_take_every_connection_leave_room_for_followers() {
+    let addresses = Addresses::new();
+    let mut nodes = [0, 1].map(|id| {
+        let mut settings = addresses.settings(id, 0..1);
+        let listeners = settings.iter_mut().find(|it| it.starts_with("listeners=")).unwrap();
+        *listeners += &format!(",PEER://{}:0", addresses.host());
+        settings.extend(
+            [
+                "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,PEER:PLAINTEXT",
+                "inter.broker.listener.name=PEER",
+                "max.connections=20",
+            ]
+            .map(String::from),
+        );
+        Broker::launch(settings)
+    });
+    nodes.iter_mut().for_each(Broker::until_ready);
+    let files = Files::new();
+    files.ok(&nodes[0], "topic create t -p 2 -r 2");
+    nodes[1].end("KILL");
+    addresses.until("the other broker leads alone", "t", |it| it.isr_nodes.len() == 1);
+    let _idle = [(); 40].map(|()| std::net::TcpStream::connect(&nodes[0].address).unwrap());
+    nodes[0].wait_for_log("refusing connections");
+    nodes[1].restart();
+    addresses.until("the follower is in sync again", "t", |it| it.isr_nodes.len() == 2);
+}

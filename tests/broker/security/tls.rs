@@ -19,8 +19,9 @@ fn a_client_says_why_it_will_not_have_a_broker() {
     files.fails(&Broker::start(), "topic list --tls-ca ca.pem", "both sides have TLS or neither");
     files.fails(&broker, "topic list --tls-ca password", "password holds no whole PEM certificate");
 
-    files.write("node.pem", &files.issue("node", "elsewhere.example"));
-    broker.wait_for_log("has new certificates");
+    let misnamed = files.write("other.pem", &files.issue("node", "elsewhere.example"));
+    let broker = files.broker("SSL", &[&format!("ssl.keystore.location={misnamed}")]);
+    broker.wait_for_log("its subjectAltName does not have 127.0.0.1");
     files.fails(&broker, "topic list --tls-ca ca.pem", "not valid for name");
     files.write(
         "any",
@@ -56,7 +57,40 @@ fn new_files_take_effect_and_broken_ones_leave_the_old_in_use() {
     files.write("node.pem", "half a file");
     broker.wait_for_log("keeps its certificates");
     files.ok(&broker, "topic list --tls-ca ca.pem");
+    files.write("ca.pem", &(files.authority.pem() + &others.authority.pem()));
     files.write("node.pem", &others.issue("node", "127.0.0.1"));
     eventually("the new certificate is shown", || others.run(&broker, "topic list --tls-ca ca.pem").ok());
-    files.fails(&broker, "topic list --tls-ca ca.pem", "no trusted authority");
+    files.write("old.pem", &files.authority.pem());
+    files.fails(&broker, "topic list --tls-ca old.pem", "no trusted authority");
+}
+
+#[test]
+fn a_renewal_that_callers_would_refuse_is_not_taken() {
+    let (all, others) = ([(); 3].map(|()| Files::new()), Files::new());
+    let (key, mut expired) = (KeyPair::generate().unwrap(), subject("node", &["127.0.0.1"]));
+    expired.not_after = rcgen::date_time_ymd(2001, 1, 1);
+    let renewals = [
+        (
+            key.serialize_pem() + &expired.signed_by(&key, &all[0].authority).unwrap().pem(),
+            "it expired at 2001",
+        ),
+        (all[1].issue("node", "elsewhere.example"), "does not have 127.0.0.1"),
+        (others.issue("node", "127.0.0.1"), "own trust store does not accept it"),
+    ];
+    let brokers = all.each_ref().map(|files| files.broker("SSL", &[]));
+    all.iter().zip(&renewals).for_each(|(files, (pem, _))| drop(files.write("node.pem", pem)));
+    for ((files, broker), (_, complaint)) in all.iter().zip(&brokers).zip(renewals) {
+        broker.wait_for_log(complaint);
+        files.ok(broker, "topic list --tls-ca ca.pem");
+    }
+}
+
+#[test]
+fn flags_replace_a_java_store_and_a_file_given_by_mistake_is_not_repeated() {
+    let files = Files::new();
+    let broker = files.broker("SSL", &[]);
+    files.write("java", "security.protocol=SSL\nssl.truststore.type=JKS\nssl.truststore.location=ca.jks");
+    files.fails(&broker, "topic list --command-config java", "reads only PEM");
+    files.ok(&broker, "topic list --command-config java --tls-ca ca.pem");
+    files.fails(&broker, "topic list --command-config wrong", "the line at wrong:1");
 }
