@@ -105,7 +105,7 @@ impl Broker {
         self.address = eventually("the broker is ready", || {
             assert_eq!(self.process.try_wait().unwrap(), None, "the broker has ended");
             let log = self.log.lock().unwrap();
-            Some(log[self.log_start..].split_once("ready on ")?.1.split(',').next()?.to_owned())
+            Some(log[self.log_start..].split_once("ready on ")?.1.split([',', ' ']).next()?.to_owned())
         });
     }
 
