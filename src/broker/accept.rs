@@ -43,10 +43,7 @@ pub fn bind(listener: &Listener, backlog: i32) -> anyhow::Result<Bound> {
         anyhow!("cannot listen on {wanted}: {error}; {fix}")
     })?;
     let address = socket.local_addr()?;
-    let mut advertised = listener.advertised.clone().unwrap_or_else(|| wanted.clone());
-    if advertised.is_wildcard() {
-        advertised.host = host::host_name();
-    }
+    let mut advertised = listener.advertised_on(&host::host_name());
     if advertised.port == 0 {
         advertised.port = address.port();
     }

@@ -19,6 +19,15 @@ pub struct Listener {
     pub advertised: Option<Endpoint>,
 }
 
+impl Listener {
+    /// What callers are told on a machine named `host_name`. Its port may still be 0.
+    pub fn advertised_on(&self, host_name: &str) -> Endpoint {
+        let address = self.advertised.as_ref().unwrap_or(&self.bind);
+        let host = if address.is_wildcard() { host_name } else { &address.host };
+        Endpoint { host: host.to_owned(), port: address.port }
+    }
+}
+
 pub(super) fn defaults() -> Vec<Listener> {
     parse(table::LISTENERS.default.unwrap_or_default()).expect("the default listener is well formed")
 }

@@ -32,10 +32,8 @@ impl Security {
 
     /// `host_name` is what a listener on every interface advertises.
     pub fn load(broker: &BrokerConfig, host_name: &str) -> anyhow::Result<Self> {
-        let addresses = broker.listeners.iter().map(|it| it.advertised.as_ref().unwrap_or(&it.bind));
-        let hosts: BTreeSet<_> =
-            addresses.map(|it| if it.is_wildcard() { host_name } else { &it.host }).collect();
-        let hosts: Vec<_> = hosts.into_iter().map(str::to_owned).collect();
+        let hosts: BTreeSet<_> = broker.listeners.iter().map(|it| it.advertised_on(host_name).host).collect();
+        let hosts = Vec::from_iter(hosts);
         let (config, cluster) = (broker.security.clone(), &broker.cluster);
         let peer_listeners = vec![config.quorum_listener.clone(), cluster.inter_broker_listener.clone()];
         let mut keys = BTreeMap::new();
