@@ -121,9 +121,10 @@ impl Node {
     }
 
     /// Probes the voters until there is something to do. `Wait` if this node leads after all, or if the
-    /// members have changed.
+    /// members or its vote have changed. Answers from before an election would make a log that the winner has
+    /// just filled look like the best, and this node would depose the winner.
     async fn search(&self, lost: Option<u64>) -> Prospect {
-        let (membership, began) = (self.membership(), Uring::now());
+        let (membership, vote, began) = (self.membership(), self.log.vote(), Uring::now());
         let others: Vec<_> = membership.voter_ids().filter(|id| *id != self.id).collect();
         let (pulses, answered) = (RefCell::new(Pulses::new()), Signal::default());
         let probing = async {
@@ -136,7 +137,10 @@ impl Node {
         };
         let deciding = async {
             let mut able_since = None;
-            while !self.leads() && self.membership().log_id() == membership.log_id() {
+            while !self.leads()
+                && self.membership().log_id() == membership.log_id()
+                && self.log.vote() == vote
+            {
                 let (now, turn) = (Uring::now(), self.config.cluster.session_timeout);
                 let all_answered =
                     others.iter().all(|id| lost == Some(*id) || pulses.borrow().contains_key(id));
