@@ -19,6 +19,7 @@ _HEALTHY = re.compile(
       | \|\ offset:\ \d+\ .*
       | offset:\ \d+\ position:\ \d+
       | timestamp:\ \d+\ offset:\ \d+
+      | version:\ 0\ producerId:\ \d+\ firstOffset:\ \d+\ lastOffset:\ \d+\ lastStableOffset:\ \d+
       | .*\.index\ is\ empty\.
       | .*\ passed\ sanity\ check\.
     """,
