@@ -1,5 +1,6 @@
 """Builds the programs under drivers/, each once a run, and says how to start them."""
 
+import shutil
 import sys
 from functools import cache
 from pathlib import Path
@@ -18,6 +19,8 @@ def build() -> None:
     sources = sorted((_SOURCES / "java").glob("*.java"))
     options = ["-J-XX:TieredStopAtLevel=1", "--release", 17, "-proc:none", "-cp", jars]
     run(["javac", *options, "-d", _BUILT, *sources], timeout_s=300)
+    # Connect finds the connectors by these lists.
+    shutil.copytree(_SOURCES / "java" / "META-INF", _BUILT / "META-INF", dirs_exist_ok=True)
 
 
 def go(name: str) -> list[object]:
