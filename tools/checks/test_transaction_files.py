@@ -8,11 +8,11 @@ from typing import Any
 
 import pytest
 
+from brokers import KAFKA, run
 from conftest import Brokers
 from dump_log import dump_log
 from isolation import wait_until_decided
 from segments import log_files
-from toolbox import Toolbox
 from topics import Topic, create_topic
 from transactors import Transactor
 
@@ -29,7 +29,7 @@ class Stopped:
 
 
 @pytest.fixture(scope="module")
-def stopped(brokers: Brokers, toolbox: Toolbox) -> Stopped:
+def stopped(brokers: Brokers) -> Stopped:
     """The comments give the offsets in the topic's one partition."""
     with (
         brokers.new({"transaction.state.log.num.partitions": 1}) as broker,
@@ -56,9 +56,10 @@ def stopped(brokers: Brokers, toolbox: Toolbox) -> Stopped:
         old.commit()  # 10
         old.begin()
         old.send(topic, 0, "h")  # 11
-        listed = toolbox.output(broker, "transactions", "list").splitlines()[1:]
+        listed = run([KAFKA, "transactions", "--bootstrap-server", broker.address, "list"])
         broker.stop()
-    return Stopped(topic, {words[0]: int(words[2]) for words in map(str.split, listed)})
+    _heading, *rows = map(str.split, listed.splitlines())
+    return Stopped(topic, {words[0]: int(words[2]) for words in rows})
 
 
 def fields(line: str) -> dict[str, str]:

@@ -47,6 +47,13 @@ class Open:
         return self.table(f"describe-producers --topic {self.topic.name} --partition {partition}")
 
 
+@pytest.fixture(scope="module")
+def toolbox() -> Iterator[Toolbox]:
+    """One that ends with these checks, since kafka-transactions leaves its clients running."""
+    with Toolbox() as started:
+        yield started
+
+
 @pytest.fixture(scope="module", params=["java", "confluent-kafka"])
 def client(shared_broker: Broker, request: pytest.FixtureRequest) -> Iterator[Transactor]:
     """One for each transaction protocol."""
