@@ -18,6 +18,7 @@ from traffic import Traffic
 
 NODES = {0, 1, 2}
 PERIOD_MS = 20
+STILL = {"auto.leader.rebalance.enable": "false", "offsets.topic.num.partitions": 3}
 
 pytestmark = pytest.mark.timeout(400)
 
@@ -38,8 +39,7 @@ def balancing(brokers: Brokers, toolbox: Toolbox) -> Iterator[Admin]:
 @pytest.fixture
 def admin(brokers: Brokers, toolbox: Toolbox) -> Iterator[Admin]:
     """A cluster whose leaders stay where they are."""
-    settings = {"auto.leader.rebalance.enable": "false", "offsets.topic.num.partitions": 3}
-    with brokers.cluster(settings) as cluster:
+    with brokers.cluster(STILL) as cluster:
         yield Admin(cluster, toolbox)
 
 
@@ -198,12 +198,16 @@ def test_metadata_quorum_shows_the_voters_and_a_new_leader(admin: Admin) -> None
     assert after.voters == before.voters
 
 
-def test_franz_go_passes_its_own_quick_tests(admin: Admin) -> None:
-    """`tools/cluster franz` adds the slow ones. Share groups and KIP-848 skip themselves."""
+def test_franz_go_passes_its_own_quick_tests(brokers: Brokers, toolbox: Toolbox) -> None:
+    """`tools/cluster franz` adds the slow ones, and lists those that skip themselves."""
     slow = {"TestGroupETL", "TestClient_Produce", "TestIssue523", "TestIssue865"}
-    names = set(kgo.integration_tests()) - slow - set(kgo.LEFT_OUT)
-    results = kgo.run_tests(sorted(names), admin.cluster.bootstrap, records=1000, limit_s=300)
-    failed = {name: result for name, result in results.items() if result.verdict == "fail"}
-    assert not failed, "\n".join(result.output[-3000:] for result in failed.values())
-    assert results["TestGroupSimple/classic"].verdict == "pass"
-    admin.cluster.check_running()
+    names = sorted(set(kgo.integration_tests()) - slow)
+    cluster = brokers.cluster(STILL | {"transaction.state.log.num.partitions": 3})
+    scram_seeds = kgo.add_scram_listeners(cluster)
+    with cluster:
+        results = kgo.run_tests(names, Admin(cluster, toolbox), scram_seeds, 1000, limit_s=300)
+        failed = {name: result for name, result in results.items() if result.is_failure}
+        assert not failed, "\n".join(result.output[-3000:] for result in failed.values())
+        for name in ("TestGroupSimple/classic", "TestTxnEtl/range", "TestSCRAMAuth"):
+            assert results[name].verdict == "pass"
+        cluster.check_running()

@@ -1,4 +1,4 @@
-"""Runs franz-go's own integration tests, but for the one that needs transactions.
+"""Runs franz-go's own integration tests, and lists those that skip themselves.
 
 With `--broker kafka` it shows whether a test that fails would pass against Kafka.
 """
@@ -15,23 +15,25 @@ LIMIT_S = 900
 
 
 def run(site: Site, kind: str, records: int, part_of_name: str) -> Report:
-    found = [name for name in kgo.integration_tests() if part_of_name in name]
-    names = [name for name in found if name not in kgo.LEFT_OUT]
+    names = [name for name in kgo.integration_tests() if part_of_name in name]
     if not names:
         raise ToolError(f"no test to run has {part_of_name!r} in its name")
     with site.cluster(kind) as admin:
+        scram_seeds = kgo.add_scram_listeners(admin.cluster)
         admin.cluster.start(0, 1, 2)
         progress(f"running {len(names)} tests")
         began_s = time.monotonic()
-        results = kgo.run_tests(names, admin.cluster.bootstrap, records, LIMIT_S)
+        results = kgo.run_tests(names, admin, scram_seeds, records, LIMIT_S)
         elapsed_s = time.monotonic() - began_s
         admin.cluster.check_running()
 
-    rows = [[name, "left out", kgo.LEFT_OUT[name]] for name in found if name in kgo.LEFT_OUT]
+    rows = []
     failures = []
     for name, result in sorted(results.items()):
         if result.verdict == "skip":
             rows.append([name, "skips itself", result.reason])
+            if result.is_failure:
+                failures.append(f"{name} should not have skipped itself")
         elif result.verdict == "fail":
             rows.append([name, "**fails**", ""])
             failures.append(f"{name} failed")
