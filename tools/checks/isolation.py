@@ -35,6 +35,13 @@ def has_open_transaction(leader: Broker, topic: str, partition: int) -> bool:
     return end is not None and stable is not None and stable < end
 
 
+def coordinates_open(broker: Broker, part_of_id: str) -> bool:
+    """Whether ListTransactions names an ongoing transaction with this in its transactional id."""
+    no_tags, only_ongoing, any_producer = b"\0", b"\x02\x08Ongoing", b"\x01"
+    body = no_tags + only_ongoing + any_producer + no_tags
+    return part_of_id.encode() in broker.ask(api_key=66, version=0, body=body)
+
+
 def wait_until_decided(topic: Topic) -> None:
     """Kafka answers a commit or an abort before it writes the markers."""
     wait_until(

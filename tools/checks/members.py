@@ -59,6 +59,9 @@ class Member:
     def exit_status(self) -> int | None:
         return self._process.poll()
 
+    def send_signal(self, number: int) -> None:
+        self._process.send_signal(number)
+
     def close(self) -> None:
         self._process.communicate(timeout=TIMEOUT_S)
         assert self.exit_status() == 0, f"{self.name} exited with {self.exit_status()}"

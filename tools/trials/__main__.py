@@ -18,7 +18,7 @@ import programs
 from bench import machine
 from bench.cli import positive, seconds, workloads
 from brokers import ROOT, ToolError, scratch, weirlog_binary
-from trials import failover, franz, lifecycle, soak
+from trials import failover, franz, lifecycle, soak, streaming
 from trials.site import KINDS, Report, Site
 
 
@@ -83,6 +83,11 @@ def _arguments() -> argparse.Namespace:
     _option(one, "--records", positive, "500000", "N", "for each group test; franz-go's default")
     _option(one, "--run", str, "Test", "TEXT", "only the tests with this in their names")
 
+    one = trial("streams", streaming.__doc__)
+    one.add_argument("--broker", choices=KINDS, default=KINDS[0], help="(default: %(default)s)")
+    _option(one, "--rounds", positive, "5", "N", "how often to cause each fault")
+    _option(one, "--seed", int, "0", "N", "for the order of the faults")
+
     trial("lifecycle", lifecycle.__doc__)
     return parser.parse_args()
 
@@ -112,6 +117,8 @@ def _try(arguments: argparse.Namespace) -> Report:
                 return soak.run(site, arguments.workloads, arguments.duration)
             case "franz":
                 return franz.run(site, arguments.broker, arguments.records, arguments.run)
+            case "streams":
+                return streaming.run(site, arguments.broker, arguments.rounds, arguments.seed)
             case _:
                 return lifecycle.run(site)
 
