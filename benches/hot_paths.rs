@@ -112,7 +112,7 @@ async fn time_commits(
     let started = Uring::now();
     for _ in 0..rounds {
         let append = |partition: &Partition<Uring>| {
-            partition.append(ValidBatch::trusted(batch.clone()), 0).unwrap().end
+            partition.append(ValidBatch::trusted(batch.clone()), None, 0).unwrap().end
         };
         for (partition, end) in open.iter().zip(open.iter().map(append).collect::<Vec<_>>()) {
             partition.synced(end, partition.reign(), Acks::InSync).await.unwrap();

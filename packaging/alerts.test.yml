@@ -110,6 +110,16 @@ tests:
         expr: sum by (alertname, group) (ALERTS{alertstate="firing"})
         exp_samples: [{labels: '{alertname="WeirlogGroupFallingBehind", group="losing"}', value: 1}]
 
+  - name: a transaction hangs only once it has outlived the longest timeout
+    interval: 1m
+    input_series:
+      - {series: 'weirlog_oldest_open_transaction_seconds{instance="a"}', values: 0+60x25}
+      - {series: 'weirlog_oldest_open_transaction_seconds{instance="b"}', values: 0x9 0+60x15}
+    promql_expr_test:
+      - eval_time: 25m
+        expr: sum by (alertname, instance) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="WeirlogTransactionHangs", instance="a"}', value: 1}]
+
   - name: a certificate's last fortnight and steady refusals count, and one mistyped password does not
     interval: 1m
     input_series:

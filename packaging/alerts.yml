@@ -118,6 +118,15 @@ groups:
           summary: "Group {{ $labels.group }} falls behind on {{ $labels.topic }}"
           fix: See its members with weirlog group describe, or delete it if it is no longer used.
 
+      - alert: WeirlogTransactionHangs
+        # Five minutes more than the default of transaction.max.timeout.ms.
+        expr: weirlog_oldest_open_transaction_seconds > 1200
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "A transaction on {{ $labels.instance }} has outlived every timeout, and holds committed readers back"
+          fix: Find it with kafka-transactions find-hanging, as docs/transactions.md describes.
+
       - alert: WeirlogCertificateExpiring
         expr: min by (job, instance) (weirlog_tls_certificate_expiry_timestamp_seconds) - time() < 14 * 86400
         labels: {severity: warning}

@@ -64,6 +64,13 @@ pub struct PartitionId {
     pub index: i32,
 }
 
+/// A producer id in one of its epochs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Author {
+    pub id: i64,
+    pub epoch: i16,
+}
+
 /// A UUID as Kafka prints it.
 pub fn uuid_text(id: Uuid) -> String {
     URL_SAFE_NO_PAD.encode(id.as_bytes())

@@ -23,7 +23,7 @@ use super::shard::Shard;
 use crate::config::SaslConfig;
 use crate::metrics;
 use crate::peer::{self, Arrival};
-use crate::platform::{Budget, Charge, Platform, Signal, Stream, timeout};
+use crate::platform::{Budget, Charge, Network, Signal, Stream, timeout};
 use crate::protocol::{BadRequest, FrameError, FrameReader, Gathered, RawRequest};
 use crate::security::is_tls_failure;
 
@@ -61,7 +61,7 @@ enum End {
     Quiet,
 }
 
-struct Connection<P: Platform, S> {
+struct Connection<P: Network, S> {
     shard: Rc<Shard<P>>,
     client: Rc<Client>,
     stream: S,
@@ -93,7 +93,7 @@ struct Outgoing {
 }
 
 /// Serves a connection that came from `peer` to the listener with this name, until it ends.
-pub async fn serve<P: Platform>(
+pub async fn serve<P: Network>(
     shard: Rc<Shard<P>>,
     stream: impl Stream,
     listener: Arc<str>,
@@ -148,7 +148,7 @@ pub async fn serve<P: Platform>(
     }
 }
 
-impl<P: Platform, S: Stream> Connection<P, S> {
+impl<P: Network, S: Stream> Connection<P, S> {
     async fn until_unanswered(&self, most: usize) {
         self.answered.until(|| self.unanswered.get() <= most).await;
     }

@@ -16,7 +16,7 @@ use super::api::{self, Client, Reply};
 use super::shard::Shard;
 use crate::config::{Mechanism, SaslConfig};
 use crate::metrics;
-use crate::platform::{Platform, Stream};
+use crate::platform::{Network, Stream};
 use crate::protocol::{BadRequest, FrameError, FrameReader, Gathered, RawRequest, encode_response};
 use crate::security::sasl;
 
@@ -40,7 +40,7 @@ pub enum Failed {
     Expired,
 }
 
-pub struct Login<'a, P: Platform, S> {
+pub struct Login<'a, P: Network, S> {
     pub shard: &'a Rc<Shard<P>>,
     pub client: &'a Rc<Client>,
     pub config: &'a SaslConfig,
@@ -48,7 +48,7 @@ pub struct Login<'a, P: Platform, S> {
     pub frames: &'a mut FrameReader,
 }
 
-impl<P: Platform, S: Stream> Login<'_, P, S> {
+impl<P: Network, S: Stream> Login<'_, P, S> {
     /// Gives the client its principal, and returns when the session ends, if it does.
     pub async fn run(mut self) -> Result<Option<Instant>, Failed> {
         let (mechanism, is_framed) = self.agree().await?;

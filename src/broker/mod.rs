@@ -20,6 +20,7 @@ mod replication;
 mod server;
 mod shard;
 mod startup;
+mod transactions;
 mod view;
 
 pub use server::serve;

@@ -7,9 +7,9 @@ use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 
 use super::drives::DriveId;
-use super::replication;
 use super::shard::Shard;
-use crate::coordinator::OFFSETS_TOPIC;
+use super::{replication, transactions};
+use crate::cluster::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::partition::{Assignment, Partition};
 use crate::platform::{Network, Priority};
 use crate::storage::{self, LogSpec, RecoveredLog};
@@ -40,10 +40,15 @@ impl<P: Network> Shard<P> {
                 replication::follow(self.clone(), partition.clone(), leader, after.leader_epoch),
             );
         }
-        if self.view().named(OFFSETS_TOPIC).is_ok_and(|route| route.topic.id == id.topic) {
-            match (before.is_some_and(Assignment::leads), after.leads()) {
-                (false, true) => self.groups.open(id.index, partition),
-                (true, false) => self.groups.close(id.index),
+        if before.is_some_and(Assignment::leads) != after.leads() {
+            match (self.view().with_id(id.topic.0).map(|route| &*route.topic.name), after.leads()) {
+                (Ok(OFFSETS_TOPIC), true) => drop(self.groups.open(id.index, partition)),
+                (Ok(OFFSETS_TOPIC), false) => self.groups.close(id.index),
+                (Ok(TRANSACTIONS_TOPIC), true) => {
+                    let coordinator = self.transactions.open(id.index, partition);
+                    P::spawn(Priority::Foreground, transactions::keep_ending(self.clone(), coordinator));
+                }
+                (Ok(TRANSACTIONS_TOPIC), false) => self.transactions.close(id.index),
                 _ => {}
             }
         }

@@ -14,8 +14,9 @@ use super::drives::DriveId;
 use super::fetch_sessions::FetchSessions;
 use super::node::Node;
 use super::replication::{self, Replication};
+use super::transactions::Couriers;
 use super::view::{ShardId, View};
-use crate::coordinator::Coordinators;
+use crate::coordinator::{Coordinators, Groups, Transactions};
 use crate::partition::{Partition, Traffic};
 use crate::platform::{Budget, Platform, Priority, Seldom, Signal};
 use crate::record::Inflater;
@@ -34,7 +35,9 @@ pub struct Shard<P: Platform> {
     pub stores: Vec<Rc<Store<P>>>,
     pub inflater: Inflater,
     pub fetch_sessions: RefCell<FetchSessions>,
-    pub groups: Coordinators<P>,
+    pub groups: Coordinators<P, Groups>,
+    pub transactions: Coordinators<P, Transactions>,
+    pub couriers: Couriers,
     pub replication: Replication,
     /// Requests are charged by their size, so stalled large ones cannot block small ones. Small fetches
     /// have a budget of their own, because they hold it while they wait.
@@ -56,9 +59,10 @@ pub struct Shard<P: Platform> {
 
 impl<P: Platform> Shard<P> {
     pub async fn start(id: ShardId, node: Arc<Node<P>>, journals: Vec<JournalStart>) -> io::Result<Rc<Self>> {
-        let plan = &node.plan;
+        let (plan, config) = (&node.plan, &node.config);
+        let share = |total: usize| total.div_ceil(plan.cpus.len());
         let mut stores = Vec::new();
-        for (dir, journal) in node.config.data_dirs().zip(journals) {
+        for (dir, journal) in config.data_dirs().zip(journals) {
             stores.push(Store::start(dir.clone(), journal, plan.storage.clone()).await?);
         }
         let shard = Rc::new(Self {
@@ -68,10 +72,10 @@ impl<P: Platform> Shard<P> {
             denial_notice: Seldom::every(NOTICE_INTERVAL),
             login_warning: Seldom::every(NOTICE_INTERVAL),
             inflater: Inflater::default(),
-            fetch_sessions: RefCell::new(FetchSessions::new(
-                node.config.fetch_sessions.div_ceil(plan.cpus.len()),
-            )),
-            groups: Coordinators::new(node.config.groups.clone(), plan.cpus.len()),
+            fetch_sessions: RefCell::new(FetchSessions::new(share(config.fetch_sessions))),
+            groups: Coordinators::new(config.groups.clone(), share(config.groups.groups_max)),
+            transactions: Coordinators::new(config.transactions.clone(), share(config.transactions.ids_max)),
+            couriers: Couriers::default(),
             replication: Replication::new(plan.replication_bytes),
             requests: [1, 2, 3, 2].map(|eighths| Budget::new(plan.request_bytes / 8 * eighths)),
             slow_responses: Budget::new(plan.slow_response_bytes),
@@ -118,6 +122,12 @@ impl<P: Platform> Shard<P> {
         self.partitions.borrow().get(&id).cloned().ok_or(ResponseError::UnknownTopicOrPartition)
     }
 
+    /// For the drive that holds this group or transactional id. Call it on their owner.
+    pub fn disk_is_low_for(&self, topic: &str, key: &str) -> bool {
+        let partition = self.view().holding(topic, key).and_then(|id| self.partition(id).ok());
+        partition.is_some_and(|it| it.store().disk_is_low())
+    }
+
     pub fn partitions(&self) -> Vec<Rc<Partition<P>>> {
         self.partitions.borrow().values().cloned().collect()
     }
@@ -152,6 +162,7 @@ impl<P: Platform> Shard<P> {
     pub async fn drain(self: Rc<Self>) {
         self.stopping.set(true);
         self.groups.stop();
+        self.transactions.stop();
         self.stop.raise();
         self.stop.until(|| self.connections.get() == 0).await;
     }

@@ -10,7 +10,8 @@ use kafka_protocol::ResponseError;
 use uuid::Uuid;
 
 use crate::cluster::{Image, PartitionState, Topic};
-use crate::config::{BrokerConfig, TopicConfig};
+use crate::config::{BrokerConfig, Endpoint, TopicConfig};
+use crate::coordinator::partition_for;
 use crate::partition::Assignment;
 use crate::storage::LogSpec;
 use crate::types::{NodeId, PartitionId, TopicId};
@@ -95,6 +96,28 @@ impl View {
 
     pub fn with_id(&self, id: Uuid) -> Result<&Route, ResponseError> {
         self.by_id.get(&TopicId(id)).map(Arc::as_ref).ok_or(ResponseError::UnknownTopicId)
+    }
+
+    /// The partition of an internal topic that holds a group or a transactional id. Until a client has looked for
+    /// a coordinator there is no such topic.
+    pub fn holding(&self, topic: &str, key: &str) -> Option<PartitionId> {
+        let topic = &self.named(topic).ok()?.topic;
+        Some(PartitionId { topic: topic.id, index: partition_for(key, topic.partitions.len()) })
+    }
+
+    /// As `holding`, if this broker has a replica of it.
+    pub fn coordinating(&self, topic: &str, key: &str) -> Result<Place, ResponseError> {
+        self.holding(topic, key).and_then(|id| self.place(id).ok()).ok_or(ResponseError::NotCoordinator)
+    }
+
+    pub fn place(&self, id: PartitionId) -> Result<Place, ResponseError> {
+        self.with_id(id.topic.0)?.place(id.index)
+    }
+
+    /// Where other brokers reach this one.
+    pub fn peer_address(&self, node: NodeId) -> Option<&Endpoint> {
+        let broker = &self.image.brokers.get(&node)?.registration;
+        broker.listeners.get(&broker.inter_broker_listener)
     }
 
     /// In order of name.

@@ -62,6 +62,9 @@ struct Job {
     /// Stop where the partitions end now
     #[arg(long, short)]
     exit_at_end: bool,
+    /// Leave out aborted transactions, and end or wait at the first open one
+    #[arg(long)]
+    read_committed: bool,
     /// What to print before each value, separated by commas
     #[arg(long, value_name = "FIELDS", value_delimiter = ',')]
     print: Vec<Field>,
@@ -127,7 +130,14 @@ impl Job {
             (None, None) => Source::Group { id: generated_group, commits: false },
         };
         let messages_max = self.max_messages.map(i64::unsigned_abs);
-        Reading { topic: &self.topic, source, start, messages_max, until_end: self.exit_at_end }
+        Reading {
+            topic: &self.topic,
+            source,
+            start,
+            messages_max,
+            until_end: self.exit_at_end,
+            reads_committed: self.read_committed,
+        }
     }
 
     fn format(&self) -> Format {

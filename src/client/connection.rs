@@ -166,6 +166,13 @@ impl<P: Network> Connection<P> {
         self.sender.version::<R>()
     }
 
+    /// Sends such requests as an older client does.
+    #[cfg(test)]
+    pub fn limit_version(&mut self, key: ApiKey, newest: i16) {
+        let offers = self.sender.offered.iter_mut().filter(|offer| offer.api_key == key as i16);
+        offers.for_each(|offer| offer.max_version = newest);
+    }
+
     /// Sends one request and waits up to `limit` for its answer.
     pub async fn call<R: Request>(&mut self, request: &R, limit: Duration) -> Result<R::Response, Error> {
         self.renew_login().await?;

@@ -23,6 +23,8 @@ pub struct Reading<'a> {
     pub messages_max: Option<u64>,
     /// Stop where the partitions ended when the reading began.
     pub until_end: bool,
+    /// Leave out aborted transactions, and wait for open ones.
+    pub reads_committed: bool,
 }
 
 pub enum Source<'a> {
@@ -75,7 +77,7 @@ pub async fn consume<P: Network>(
             None
         }
     };
-    let fetcher = Fetcher::new(cluster, topic);
+    let fetcher = Fetcher::new(cluster, topic, reading.reads_committed);
     let left = reading.messages_max.unwrap_or(u64::MAX);
     let mut reader = Reader {
         topic: reading.topic,
@@ -121,6 +123,7 @@ async fn find_bounds<P: Network>(
         Source::Group { .. } => topic.indexes(),
     };
     let mut edge = async |edge| cluster.offsets(&mut topic, Some(&partitions), edge).await;
+    let latest = if reading.reads_committed { Edge::Stable } else { Edge::Latest };
     let starts = match reading.source {
         Source::Partition { index, offset: Some(offset) } => {
             let (start, end) = (edge(Edge::Earliest).await?[&index], edge(Edge::Latest).await?[&index]);
@@ -135,9 +138,10 @@ async fn find_bounds<P: Network>(
             }
             Positions::from([(index, offset)])
         }
+        _ if matches!(reading.start, Edge::Latest) => edge(latest).await?,
         _ => edge(reading.start).await?,
     };
-    let ends = if reading.until_end { Some(edge(Edge::Latest).await?) } else { None };
+    let ends = if reading.until_end { Some(edge(latest).await?) } else { None };
     Ok((topic, starts, ends))
 }
 
@@ -209,6 +213,7 @@ impl<P: Network, S: Sink> Reader<'_, P, S> {
     /// Keeps `next` just past the last record that the sink was given.
     async fn push_records(&mut self, term: u64, stretch: &Stretch, next: &mut Offset) -> Result<(), Cut> {
         let (partition, end) = (stretch.partition, self.end(stretch.partition));
+        let mut aborted = stretch.aborted.clone();
         for batch in batches(&stretch.batches) {
             let header = batch.header;
             let damaged = |cause: &str| {
@@ -219,7 +224,7 @@ impl<P: Network, S: Sink> Reader<'_, P, S> {
                 return Err(damaged("its checksum does not match"));
             }
             // An emptied batch may still name a codec, with no stream to expand.
-            if header.is_control() || header.record_count.get() == 0 {
+            if !aborted.admits(batch) || header.record_count.get() == 0 {
                 continue;
             }
             let expanded =

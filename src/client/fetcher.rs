@@ -12,6 +12,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 
+use super::aborted::Aborted;
 use super::offsets::Positions;
 use super::{Cluster, Connection, Edge, Error, Patience, REQUEST_LIMIT, Refusal, Topic};
 use crate::config::Endpoint;
@@ -31,6 +32,7 @@ pub struct Stretch {
     /// Where the partition's next stretch begins.
     pub next: Offset,
     pub batches: Bytes,
+    pub aborted: Aborted,
 }
 
 /// A leader, the partitions that it was asked for, and what came of it.
@@ -39,6 +41,7 @@ type Answer<P> = (Endpoint, Vec<i32>, Result<(FetchResponse, Connection<P>), Err
 pub struct Fetcher<P: Network> {
     cluster: Cluster<P>,
     topic: Topic,
+    reads_committed: bool,
     /// Where each partition's next fetch begins.
     positions: Positions,
     under_way: FuturesUnordered<LocalBoxFuture<'static, Answer<P>>>,
@@ -52,11 +55,12 @@ pub struct Fetcher<P: Network> {
 }
 
 impl<P: Network> Fetcher<P> {
-    pub fn new(cluster: Cluster<P>, topic: Topic) -> Self {
+    pub fn new(cluster: Cluster<P>, topic: Topic, reads_committed: bool) -> Self {
         Self {
             patience: cluster.patience,
             cluster,
             topic,
+            reads_committed,
             positions: Positions::new(),
             under_way: FuturesUnordered::new(),
             asked: BTreeMap::new(),
@@ -68,7 +72,8 @@ impl<P: Network> Fetcher<P> {
 
     /// Starts afresh. It must follow any call of [`next`](Self::next) that was dropped unfinished.
     pub fn assign(&mut self, positions: Positions) {
-        *self = Self { positions, ..Self::new(self.cluster.fork(), self.topic.clone()) };
+        *self =
+            Self { positions, ..Self::new(self.cluster.fork(), self.topic.clone(), self.reads_committed) };
     }
 
     /// Fetches no more of a partition.
@@ -151,6 +156,7 @@ impl<P: Network> Fetcher<P> {
         FetchRequest::default()
             .with_max_wait_ms(FETCH_WAIT.as_millis() as i32)
             .with_min_bytes(1)
+            .with_isolation_level(self.reads_committed.into())
             .with_max_bytes(FETCH_MAX_BYTES)
             .with_topics(vec![topic.with_partitions(wanted.collect())])
     }
@@ -172,6 +178,7 @@ impl<P: Network> Fetcher<P> {
         };
         let mut errors = Vec::new();
         for data in response.responses.into_iter().flat_map(|topic| topic.partitions) {
+            let aborted = Aborted::listed_in(&data);
             let (partition, records) = (data.partition_index, data.records.unwrap_or_default());
             let Some(&from) = self.positions.get(&partition) else { continue };
             let next = match Refusal::check(data.error_code, None) {
@@ -187,7 +194,7 @@ impl<P: Network> Fetcher<P> {
             self.troubled.remove(&partition);
             if next != from {
                 self.positions.insert(partition, next);
-                self.ready.push_back(Stretch { partition, from, next, batches: records });
+                self.ready.push_back(Stretch { partition, from, next, batches: records, aborted });
             }
         }
         Ok(errors)

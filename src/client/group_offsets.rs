@@ -49,7 +49,12 @@ impl<P: Network> Cluster<P> {
 
     /// All that the group has committed.
     pub async fn committed(&mut self, group: &str) -> Result<GroupOffsets, Error> {
-        self.with_coordinator(group, async |coordinator| coordinator.committed(group).await).await
+        self.with_coordinator(group, async |coordinator| coordinator.committed(group, false).await).await
+    }
+
+    /// As `committed`, once no open transaction is about to replace any of it.
+    pub(super) async fn stable_offsets(&mut self, group: &str) -> Result<GroupOffsets, Error> {
+        self.with_coordinator(group, async |coordinator| coordinator.committed(group, true).await).await
     }
 
     /// Sets offsets from outside the group, which its coordinator allows only while it has no members.
@@ -120,7 +125,7 @@ impl<P: Network> Connection<P> {
         Ok(Endpoint { host: host.to_string(), port: port.try_into().map_err(|_| omission())? })
     }
 
-    async fn committed(&mut self, group: &str) -> Result<GroupOffsets, Error> {
+    async fn committed(&mut self, group: &str, stable: bool) -> Result<GroupOffsets, Error> {
         let address = self.address().clone();
         let check = |code| {
             Refusal::check(code, None)
@@ -134,8 +139,7 @@ impl<P: Network> Connection<P> {
             check(code)
         };
         let version = self.version::<OffsetFetchRequest>()?;
-        // A stable offset is one that no open transaction is about to replace.
-        let request = OffsetFetchRequest::default().with_require_stable(version >= 7);
+        let request = OffsetFetchRequest::default().with_require_stable(stable && version >= 7);
         if version >= 8 {
             let wanted = OffsetFetchRequestGroup::default().with_group_id(group_id(group)).with_topics(None);
             let found = self.call(&request.with_groups(vec![wanted]), REQUEST_LIMIT).await?.groups.pop();

@@ -103,7 +103,8 @@ impl<'a, P: Network> Member<'a, P> {
         let joined = self.join().await?;
         let partitions = self.sync(&joined).await?;
         if let Some(committed) = &mut self.committed {
-            *committed = self.cluster.committed(self.group).await?.remove(self.topic).unwrap_or_default();
+            *committed =
+                self.cluster.stable_offsets(self.group).await?.remove(self.topic).unwrap_or_default();
         }
         let start = |partition| {
             let committed = self.committed.as_ref().and_then(|committed| committed.get(&partition));

@@ -3,6 +3,7 @@
 //! A [`Connection`] makes typed calls or pipelines them, and never sends anything twice. A [`Cluster`] finds
 //! leaders and coordinators, and retries while trouble may pass. The [`Producer`] and the consumer build on it.
 
+mod aborted;
 mod acls;
 mod assignment;
 mod change;
@@ -28,6 +29,8 @@ mod topic;
 mod topic_admin;
 mod users;
 
+#[cfg(test)]
+pub use aborted::Aborted;
 pub use cluster::{Cluster, parse_address};
 pub use connection::{Connection, REQUEST_LIMIT, Receiver, Sender, Ticket};
 pub use consumer::{Ending, Message, Reading, Sink, Source, consume};

@@ -20,6 +20,8 @@ pub type Positions = BTreeMap<i32, Offset>;
 pub enum Edge {
     Earliest,
     Latest,
+    /// Where the first open transaction begins, or else the latest.
+    Stable,
     /// The first record at or after a time in milliseconds since 1970. Its offset is -1 if there is none.
     Time(i64),
 }
@@ -28,7 +30,7 @@ impl Edge {
     fn timestamp(self) -> i64 {
         match self {
             Self::Earliest => -2,
-            Self::Latest => -1,
+            Self::Latest | Self::Stable => -1,
             Self::Time(ms) => ms,
         }
     }
@@ -111,7 +113,10 @@ impl<P: Network> Connection<P> {
         });
         let wanted =
             ListOffsetsTopic::default().with_name(topic.name.clone()).with_partitions(wanted.collect());
-        let request = ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(vec![wanted]);
+        let request = ListOffsetsRequest::default()
+            .with_replica_id((-1).into())
+            .with_topics(vec![wanted])
+            .with_isolation_level(matches!(edge, Edge::Stable).into());
         let response = self.call(&request, REQUEST_LIMIT).await?;
         let mut offsets = BTreeMap::new();
         for found in response.topics.iter().flat_map(|topic| &topic.partitions) {

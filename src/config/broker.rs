@@ -11,6 +11,7 @@ use super::layers::{Layers, Source};
 use super::listeners::{self, Listener};
 use super::security::SecurityConfig;
 use super::table;
+use super::transactions::TransactionConfig;
 use super::units::parse_cpu_list;
 use super::value::items;
 
@@ -53,6 +54,7 @@ pub struct BrokerConfig {
     pub cleaner_keys_bytes: usize,
     pub fetch_sessions: usize,
     pub groups: GroupConfig,
+    pub transactions: TransactionConfig,
     pub cluster: ClusterConfig,
     pub security: SecurityConfig,
     /// The keys that were set and have a row in the table. Passwords are kept empty, so `Debug` shows no secret.
@@ -96,6 +98,7 @@ impl BrokerConfig {
             cleaner_keys_bytes: layers.get(&table::CLEANER_KEYS_BYTES),
             fetch_sessions: layers.get(&table::FETCH_SESSIONS),
             groups: GroupConfig::resolve(&layers),
+            transactions: TransactionConfig::resolve(&layers),
             cluster: ClusterConfig::alone(&layers),
             security: SecurityConfig::open(&layers),
             values,

@@ -34,10 +34,16 @@ pub(super) fn about(entries: &Entries, config: &BrokerConfig) -> Vec<String> {
         &|entry| entry.number() > Some(1) && !config.cluster.has_peers(),
         "there is one broker, so topics that rely on this cannot be created",
     );
+    let has_others = config.cluster.others(config.node_id).next().is_some();
     warn(
         &table::OFFSETS_REPLICATION_FACTOR,
-        &|entry| entry.number() == Some(1) && config.cluster.others(config.node_id).next().is_some(),
+        &|entry| entry.number() == Some(1) && has_others,
         "a group stops whenever the broker with its offsets does; remove the key to replicate them",
+    );
+    warn(
+        &table::TRANSACTIONS_REPLICATION_FACTOR,
+        &|entry| entry.number() == Some(1) && has_others,
+        "a transaction stops whenever the broker with its state does; remove the key to replicate it",
     );
 
     // Kafka's default is every interface, so a file written for it may have no `listeners`.

@@ -32,6 +32,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod topic;
+mod transactions;
 mod units;
 mod value;
 
@@ -48,4 +49,5 @@ pub use load::{Sources, load};
 pub use protection::{ClientAuth, Login, Mechanism, Pem, SaslConfig, Secret, TlsConfig};
 pub use security::{ANONYMOUS, AclPolicy, SecurityConfig};
 pub use topic::TopicConfig;
+pub use transactions::TransactionConfig;
 pub use units::{parse_cpu_list, parse_size};

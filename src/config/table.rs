@@ -132,6 +132,26 @@ settings! {
         OFFSETS_SEGMENT_BYTES = Setting::broker("offsets.topic.segment.bytes", Int(MIB as i32, i32::MAX))
             .default("104857600").help("The segment size of `__consumer_offsets`, when it is created.");
 
+        TRANSACTION_TIMEOUT_MAX_MS = Setting::broker("transaction.max.timeout.ms", POSITIVE).default("900000")
+            .help("The longest transaction timeout that a producer may ask for.");
+        TRANSACTIONAL_ID_EXPIRATION_MS = Setting::broker("transactional.id.expiration.ms", POSITIVE)
+            .default("604800000").help("How long an unused transactional id is remembered.");
+        TRANSACTIONAL_ID_CHECK_MS =
+            Setting::broker("transaction.remove.expired.transaction.cleanup.interval.ms", POSITIVE)
+            .default("3600000").help("How often transactional ids are checked for expiry.");
+        TRANSACTIONS_PARTITIONS = Setting::broker("transaction.state.log.num.partitions", Int(1, 10_000))
+            .default("50").help("Partitions of `__transaction_state`, when it is created.");
+        TRANSACTIONS_REPLICATION_FACTOR = Setting::broker("transaction.state.log.replication.factor", Short(1))
+            .default("3")
+            .help("Replicas of `__transaction_state`. With fewer brokers it has one on each, and widens as more \
+                   join.");
+        TRANSACTIONS_MIN_ISR = Setting::broker("transaction.state.log.min.isr", POSITIVE)
+            .help("`min.insync.replicas` of `__transaction_state`, when it is created. Unset: as for any topic. \
+                   Kafka's default is 2.");
+        TRANSACTIONS_SEGMENT_BYTES =
+            Setting::broker("transaction.state.log.segment.bytes", Int(MIB as i32, i32::MAX))
+            .default("104857600").help("The segment size of `__transaction_state`, when it is created.");
+
         INTER_BROKER_PROTOCOL = Setting::broker("security.inter.broker.protocol", Text)
             .help("Another way to choose the listener that brokers replicate from, if it is named after its \
                    protocol.");
@@ -210,6 +230,8 @@ settings! {
             .help("The most partitions in the cluster.");
         MAX_GROUPS = Setting::broker("weirlog.max.groups", POSITIVE).default("100000")
             .help("The most consumer groups on this broker.");
+        MAX_TRANSACTIONAL_IDS = Setting::broker("weirlog.max.transactional.ids", POSITIVE).default("100000")
+            .help("The most transactional ids on this broker.");
 
         SEGMENT_BYTES = Setting::topic("segment.bytes", Int(MIB as i32, i32::MAX))
             .inherits("log.segment.bytes")

@@ -12,8 +12,10 @@ use super::member::answer;
 use super::records::Entry;
 use super::step::Usage;
 use super::{
-    Assigned, Caller, Commit, Description, Join, Joined, Listed, Offsets, Step, Sync, TopicPartition,
+    Assigned, Caller, Commit, Description, Join, Joined, Listed, Machine, Offsets, Step, Sync, TopicPartition,
 };
+use crate::cluster::OFFSETS_TOPIC;
+use crate::config::GroupConfig;
 use crate::types::TopicId;
 
 type Outcome<T = ()> = Result<T, ResponseError>;
@@ -32,6 +34,8 @@ pub struct Groups {
     alarms: BTreeSet<(Instant, Arc<str>)>,
     /// When offsets are next checked for expiry. There is no such time while there is no group.
     sweep: Option<Instant>,
+    /// By producer id, the groups for which its open transaction has offsets.
+    in_transaction: BTreeMap<i64, BTreeSet<Arc<str>>>,
     bytes: usize,
 }
 
@@ -72,10 +76,19 @@ impl Groups {
         outcomes.unwrap_or_else(|| vec![Err(UnknownMemberId); callers.len()])
     }
 
-    pub fn commit(&mut self, id: &str, commit: Commit, step: &mut Step<'_>) -> Outcome {
+    pub fn commit(
+        &mut self,
+        id: &str,
+        commit: Commit,
+        batch_max_bytes: usize,
+        step: &mut Step<'_>,
+    ) -> Outcome {
         let is_new = commit.generation < 0 && self.found(id, step)?;
-        let outcome = self.change_offsets(id, |group| group.commit(commit, step));
+        let outcome = self.change_offsets(id, |group| group.commit(commit, batch_max_bytes, step));
         self.keep_if_used(id, is_new);
+        if let (Some(Ok(())), Some((author, _))) = (outcome, step.within) {
+            self.in_transaction.entry(author.id).or_default().insert(id.into());
+        }
         outcome.ok_or(GroupIdNotFound)?
     }
 
@@ -115,70 +128,6 @@ impl Groups {
         })
     }
 
-    pub(super) fn usage(&self) -> Usage {
-        Usage { groups: self.slots.len(), bytes: self.bytes }
-    }
-
-    /// When `tick` is next due.
-    pub(super) fn deadline(&self) -> Option<Instant> {
-        self.alarms.first().map(|(at, _)| *at).into_iter().chain(self.sweep).min()
-    }
-
-    pub(super) fn tick(&mut self, step: &mut Step<'_>) {
-        let due = self.alarms.iter().take_while(|(at, _)| *at <= step.now);
-        for id in due.map(|(_, id)| id.clone()).collect::<Vec<_>>() {
-            self.change(&id, |group| group.lapse(step));
-        }
-        if self.sweep.is_some_and(|at| at <= step.now) {
-            self.plan_sweep(step);
-            for id in self.ids() {
-                self.change_offsets(&id, |group| group.expire_offsets(step));
-                if self.slots[&id].group.is_vacant() {
-                    self.forget(&id);
-                    step.records.push(Entry::Group(id, None));
-                }
-            }
-        }
-    }
-
-    pub(super) fn drop_deleted_topics(&mut self, exists: impl Fn(TopicId) -> bool, step: &mut Step<'_>) {
-        for id in self.ids() {
-            self.change_offsets(&id, |group| group.drop_offsets(step, |_, offset| !exists(offset.topic)));
-        }
-    }
-
-    /// Applies a record of the log. Compaction may have removed any that a later one overrides.
-    pub(super) fn replay(&mut self, entry: Entry, now: Instant) {
-        let (Entry::Group(id, _) | Entry::Offset(id, ..)) = &entry;
-        let id = id.clone();
-        if self.get(&id).is_none() {
-            self.insert(Group::new(id.clone()));
-        }
-        match entry {
-            Entry::Group(_, stored) => {
-                self.change(&id, |group| group.restore(stored.unwrap_or_default(), now))
-            }
-            Entry::Offset(_, at, offset) => self.change_offsets(&id, |group| group.apply_offset(at, offset)),
-        };
-        let group = &self.slots[&id].group;
-        if group.is_vacant() && group.protocol_type.is_empty() {
-            self.forget(&id);
-        }
-    }
-
-    /// Sets the groups going once all records are replayed, however long that took.
-    pub(super) fn resume(&mut self, step: &mut Step<'_>) {
-        for id in self.ids() {
-            self.plan_sweep(step);
-            self.change(&id, |group| {
-                group.members.values_mut().for_each(|member| member.heard_from(step.now));
-                if group.members.len() > step.config.members_max {
-                    group.regroup("group.max.size was lowered".into(), step);
-                }
-            });
-        }
-    }
-
     fn get(&self, id: &str) -> Option<&Group> {
         self.slots.get(id).map(|slot| &slot.group)
     }
@@ -197,7 +146,7 @@ impl Groups {
             return Ok(false);
         }
         let group = Group::new(id.into());
-        if !step.has_room(Usage { groups: 1, bytes: group.bytes() }) {
+        if !step.has_room(Usage { count: 1, bytes: group.bytes() }) {
             return Err(CoordinatorNotAvailable);
         }
         if self.slots.is_empty() {
@@ -210,6 +159,13 @@ impl Groups {
     /// A refused request leaves no group behind.
     fn keep_if_used(&mut self, id: &str, is_new: bool) {
         if is_new && self.slots[id].group.is_vacant() {
+            self.forget(id);
+        }
+    }
+
+    /// A group that has only ever held offsets has no record of its own, and goes with the last of them.
+    fn forget_if_nothing(&mut self, id: &str) {
+        if self.get(id).is_some_and(|group| group.is_vacant() && group.protocol_type.is_empty()) {
             self.forget(id);
         }
     }
@@ -249,5 +205,85 @@ impl Groups {
         let outcome = change(group);
         self.bytes += group.offsets.bytes();
         Some(outcome)
+    }
+}
+
+impl Machine for Groups {
+    const TOPIC: &str = OFFSETS_TOPIC;
+    const HOLDS: &str = "groups";
+    const LIMIT_KEY: &str = "weirlog.max.groups";
+    const ADVICE: &str = "delete unused groups, or lower offsets.retention.minutes";
+
+    type Config = GroupConfig;
+    type Entry = Entry;
+
+    fn usage(&self) -> Usage {
+        Usage { count: self.slots.len(), bytes: self.bytes }
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        self.alarms.first().map(|(at, _)| *at).into_iter().chain(self.sweep).min()
+    }
+
+    fn tick(&mut self, step: &mut Step<'_>) {
+        let due = self.alarms.iter().take_while(|(at, _)| *at <= step.now);
+        for id in due.map(|(_, id)| id.clone()).collect::<Vec<_>>() {
+            self.change(&id, |group| group.lapse(step));
+        }
+        if self.sweep.is_some_and(|at| at <= step.now) {
+            self.plan_sweep(step);
+            for id in self.ids() {
+                self.change_offsets(&id, |group| group.expire_offsets(step));
+                if self.slots[&id].group.is_vacant() {
+                    self.forget(&id);
+                    step.records.push(Entry::Group(id, None));
+                }
+            }
+        }
+    }
+
+    fn drop_deleted_topics(&mut self, exists: impl Fn(TopicId) -> bool, step: &mut Step<'_>) {
+        for id in self.ids() {
+            self.change_offsets(&id, |group| group.drop_offsets(step, |_, offset| !exists(offset.topic)));
+        }
+    }
+
+    fn replay(&mut self, entry: Entry, producer: Option<i64>, now: Instant) {
+        let (Entry::Group(id, _) | Entry::Offset(id, ..)) = &entry;
+        let id = id.clone();
+        if self.get(&id).is_none() {
+            self.insert(Group::new(id.clone()));
+        }
+        match entry {
+            Entry::Group(_, stored) => {
+                self.change(&id, |group| group.restore(stored.unwrap_or_default(), now))
+            }
+            Entry::Offset(_, at, offset) => {
+                self.change_offsets(&id, |group| group.apply_offset(at, offset, producer))
+            }
+        };
+        self.forget_if_nothing(&id);
+        if let Some(producer) = producer {
+            self.in_transaction.entry(producer).or_default().insert(id);
+        }
+    }
+
+    fn resume(&mut self, step: &mut Step<'_>) {
+        for id in self.ids() {
+            self.plan_sweep(step);
+            self.change(&id, |group| {
+                group.members.values_mut().for_each(|member| member.heard_from(step.now));
+                if group.members.len() > step.config.members_max {
+                    group.regroup("group.max.size was lowered".into(), step);
+                }
+            });
+        }
+    }
+
+    fn end_transaction(&mut self, producer: i64, commits: bool) {
+        for id in self.in_transaction.remove(&producer).unwrap_or_default() {
+            self.change_offsets(&id, |group| group.end_transaction(producer, commits));
+            self.forget_if_nothing(&id);
+        }
     }
 }

@@ -1,21 +1,20 @@
-//! Between groups and their partition: builds batches of their records, and reads them all back.
+//! Between a machine and its partition: builds batches of its records, and reads them all back.
 
 use std::time::Duration;
 
 use bytes::BytesMut;
 use kafka_protocol::ResponseError;
 
-use super::Groups;
-use super::records::Entry;
+use super::machine::{Machine, Record};
+use super::step::Step;
 use crate::partition::{Partition, Reign};
 use crate::platform::Platform;
-use crate::record::{Batch, BatchBuilder, Codec, Records, ValidBatch, batches};
+use crate::record::{Batch, BatchBuilder, Codec, Marker, Records, ValidBatch, batches};
 use crate::storage::ReadLimits;
 use crate::types::Offset;
 
 const READ_BYTES: usize = 1 << 20;
 const MEMORY_RETRY_DELAY: Duration = Duration::from_millis(10);
-/// Only tombstones are split at this size. A commit is one batch, so that a crash keeps all of it or none.
 const BATCH_TARGET_BYTES: usize = 512 << 10;
 
 #[derive(Debug, thiserror::Error)]
@@ -26,14 +25,15 @@ pub enum LoadError {
     Unknown(Offset),
 }
 
-pub fn append<P: Platform>(
+pub fn append<P: Platform, M: Machine>(
     partition: &Partition<P>,
-    entries: &[Entry],
-) -> Result<Option<Offset>, ResponseError> {
-    let (mut entries, mut end, now_ms) = (entries.iter().peekable(), None, P::wall_ms());
+    step: &Step<'_, M>,
+) -> Result<(), ResponseError> {
+    let (mut entries, now_ms) = (step.records.iter().peekable(), step.wall_ms);
     while entries.peek().is_some() {
         let (mut out, mut bytes) = (BytesMut::new(), 0);
         let mut batch = BatchBuilder::new(&mut out);
+        step.within.into_iter().for_each(|(author, _)| batch.in_transaction(author, -1));
         for entry in entries.by_ref() {
             let (key, value) = entry.encode();
             batch.record(
@@ -42,23 +42,20 @@ pub fn append<P: Platform>(
                 value.as_deref().map(|value| [value]).as_ref().map(|it| &it[..]),
             );
             bytes += key.len() + value.map_or(0, |value| value.len());
-            if bytes >= BATCH_TARGET_BYTES && !matches!(entry, Entry::Offset(.., Some(_))) {
+            if bytes >= BATCH_TARGET_BYTES && entry.may_end_batch() {
                 break;
             }
         }
         batch.finish(Codec::None);
-        end = Some(partition.append(ValidBatch::trusted(out.freeze()), now_ms).map_err(|it| it.error)?.end);
+        partition.append_own(ValidBatch::trusted(out.freeze()), step.within.and_then(|(_, stamp)| stamp))?;
     }
-    Ok(end)
+    Ok(())
 }
 
-/// Reads to the log's end, which it returns: what the last leader committed may be above our high watermark.
+/// Reads to the log's end: what the last leader committed may be above our high watermark.
 /// Nothing else appends to the partition, so its end stands still meanwhile.
-pub async fn load<P: Platform>(
-    partition: &Partition<P>,
-    reign: Reign,
-) -> Result<(Groups, Offset), LoadError> {
-    let mut groups = Groups::default();
+pub async fn load<P: Platform, M: Machine>(partition: &Partition<P>, reign: Reign) -> Result<M, LoadError> {
+    let mut machine = M::default();
     // A damaged log may look empty, and consumers that were told so would start over.
     let range = partition.durable_range().await;
     let (mut next, end) =
@@ -73,22 +70,25 @@ pub async fn load<P: Platform>(
             P::sleep(MEMORY_RETRY_DELAY).await;
         }
         for batch in batches(&fetched.joined()) {
-            replay::<P>(&mut groups, batch).ok_or(LoadError::Unknown(batch.header.first_offset()))?;
+            replay::<P>(&mut machine, batch).ok_or(LoadError::Unknown(batch.header.first_offset()))?;
             next = batch.header.next_offset();
             P::share_core().await;
         }
     }
-    Ok((groups, end))
+    Ok(machine)
 }
 
-fn replay<P: Platform>(groups: &mut Groups, batch: Batch<'_>) -> Option<()> {
-    if batch.header.codec() != Some(Codec::None) || batch.header.is_transactional() {
-        return None;
+fn replay<P: Platform>(machine: &mut impl Machine, batch: Batch<'_>) -> Option<()> {
+    let header = Some(batch.header).filter(|header| header.codec() == Some(Codec::None))?;
+    let producer = header.is_transactional().then(|| header.author().id);
+    if header.is_control() {
+        machine.end_transaction(producer?, Marker::of(header, batch.body())?.commits);
+        return Some(());
     }
     let now = P::now();
     for record in Records::new(batch.body()) {
         let record = record.ok()?;
-        groups.replay(Entry::decode(record.key?, record.value)?, now);
+        machine.replay(Record::decode(record.key?, record.value)?, producer, now);
     }
     Some(())
 }

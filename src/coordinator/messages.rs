@@ -84,8 +84,6 @@ pub struct Commit {
     /// Negative for a consumer that assigns itself, and for a tool.
     pub generation: i32,
     pub offsets: Vec<(TopicPartition, Committed)>,
-    /// What the offsets topic allows for one batch.
-    pub batch_max_bytes: usize,
 }
 
 pub struct Listed {

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::{Buf, BufMut, Bytes};
+use bytes::{Buf, BufMut};
 use uuid::Uuid;
 
+use super::fields::{Reader, put_compact_text, put_tagged, put_text};
+use super::machine::Record;
 use super::member::Profile;
 use super::{Committed, Protocol, TopicPartition};
 use crate::types::TopicId;
@@ -17,13 +19,6 @@ const GROUP_VERSION: i16 = 3;
 const TOPIC_ID_TAG: usize = 0;
 /// Our own tag, which Kafka's readers skip. Its only version with an expiry time has no topic id.
 const EXPIRY_TAG: usize = 10_000;
-
-/// The partition that holds a group. It follows Java's `String.hashCode`, so that tools look in the right place.
-pub fn partition_for(group_id: &str, partitions: usize) -> i32 {
-    let hash =
-        group_id.encode_utf16().fold(0_i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
-    hash.checked_abs().unwrap_or(0) % partitions as i32
-}
 
 /// A generation of a group.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -44,9 +39,13 @@ pub enum Entry {
     Offset(Arc<str>, TopicPartition, Option<Committed>),
 }
 
-impl Entry {
-    /// The key and the value.
-    pub fn encode(&self) -> (Vec<u8>, Option<Vec<u8>>) {
+impl Record for Entry {
+    /// A commit is one batch, so that a crash keeps all of it or none.
+    fn may_end_batch(&self) -> bool {
+        !matches!(self, Self::Offset(.., Some(_)))
+    }
+
+    fn encode(&self) -> (Vec<u8>, Option<Vec<u8>>) {
         let mut key = Vec::new();
         match self {
             Self::Group(group, membership) => {
@@ -64,8 +63,7 @@ impl Entry {
         }
     }
 
-    /// `None` if it is malformed, or of a kind or version that we do not write.
-    pub fn decode(key: &[u8], value: Option<&[u8]>) -> Option<Self> {
+    fn decode(key: &[u8], value: Option<&[u8]>) -> Option<Self> {
         let mut key = Reader(key);
         let (kind, group) = (key.0.try_get_i16().ok()?, key.text()?.into());
         match (kind, value.map(Reader)) {
@@ -114,37 +112,18 @@ fn encode_offset(committed: &Committed) -> Vec<u8> {
     out.put_i16(OFFSET_VERSION);
     out.put_i64(committed.offset);
     out.put_i32(committed.leader_epoch);
-    put_varint(&mut out, committed.metadata.len() + 1);
-    out.put_slice(committed.metadata.as_bytes());
+    put_compact_text(&mut out, &committed.metadata);
     out.put_i64(committed.committed_ms);
-    put_varint(&mut out, 1 + usize::from(committed.expires_ms.is_some()));
-    let mut put_tagged = |tag, field: &[u8]| {
-        put_varint(&mut out, tag);
-        put_varint(&mut out, field.len());
-        out.put_slice(field);
-    };
-    put_tagged(TOPIC_ID_TAG, committed.topic.0.as_bytes());
-    if let Some(expires_ms) = committed.expires_ms {
-        put_tagged(EXPIRY_TAG, &expires_ms.to_be_bytes());
-    }
+    let expiry = committed.expires_ms.map(i64::to_be_bytes);
+    put_tagged(
+        &mut out,
+        &[
+            (TOPIC_ID_TAG, Some(committed.topic.0.as_bytes())),
+            (EXPIRY_TAG, expiry.as_ref().map(|it| &it[..])),
+        ],
+    );
     out
 }
-
-fn put_text(out: &mut Vec<u8>, text: Option<&str>) {
-    out.put_i16(text.map_or(-1, |text| text.len().try_into().expect("the request guard limits strings")));
-    out.put_slice(text.unwrap_or_default().as_bytes());
-}
-
-fn put_varint(out: &mut Vec<u8>, mut value: usize) {
-    while value >= 0x80 {
-        out.put_u8(value as u8 | 0x80);
-        value >>= 7;
-    }
-    out.put_u8(value as u8);
-}
-
-/// Trusts no length, and copies what it returns.
-struct Reader<'a>(&'a [u8]);
 
 impl Reader<'_> {
     fn partition(&mut self) -> Option<TopicPartition> {
@@ -182,55 +161,18 @@ impl Reader<'_> {
         let mut committed = Committed {
             offset: self.0.try_get_i64().ok()?,
             leader_epoch: self.0.try_get_i32().ok()?,
-            metadata: self.varint()?.checked_sub(1).and_then(|length| self.utf8(length))?,
+            metadata: self.compact_text()?,
             committed_ms: self.0.try_get_i64().ok()?,
             ..Committed::default()
         };
-        for _ in 0..self.varint()? {
-            let (tag, length) = (self.varint()?, self.varint()?);
-            let field = self.0.split_off(..length)?;
+        self.tagged(|tag, field| {
             match tag {
                 TOPIC_ID_TAG => committed.topic = TopicId(Uuid::from_slice(field).ok()?),
                 EXPIRY_TAG => committed.expires_ms = Some(i64::from_be_bytes(field.try_into().ok()?)),
                 _ => {}
             }
-        }
+            Some(())
+        })?;
         Some(committed)
-    }
-
-    fn count(&mut self) -> Option<usize> {
-        self.0.try_get_i32().ok()?.try_into().ok()
-    }
-
-    fn bytes(&mut self) -> Option<Bytes> {
-        let length = self.count()?;
-        self.0.split_off(..length).map(Bytes::copy_from_slice)
-    }
-
-    fn text(&mut self) -> Option<String> {
-        self.optional_text()?
-    }
-
-    fn optional_text(&mut self) -> Option<Option<String>> {
-        match usize::try_from(self.0.try_get_i16().ok()?) {
-            Ok(length) => self.utf8(length).map(Some),
-            Err(_) => Some(None),
-        }
-    }
-
-    fn utf8(&mut self, length: usize) -> Option<String> {
-        String::from_utf8(self.0.split_off(..length)?.to_vec()).ok()
-    }
-
-    fn varint(&mut self) -> Option<usize> {
-        let mut value = 0;
-        for shift in (0..35).step_by(7) {
-            let byte = self.0.try_get_u8().ok()?;
-            value |= usize::from(byte & 0x7f) << shift;
-            if byte < 0x80 {
-                return Some(value);
-            }
-        }
-        None
     }
 }

@@ -1,4 +1,4 @@
-//! Runs the groups of each offsets partition on the shard that owns it.
+//! Runs the machine of each partition of an internal topic on the shard that owns it.
 //!
 //! State changes when a decision is made, before its records are committed. So every answer waits for all that
 //! was appended before it, and no client hears of something that a crash could undo.
@@ -13,14 +13,12 @@ use imbl::ordmap::DiffItem;
 use kafka_protocol::ResponseError::{self, *};
 
 use super::step::Usage;
-use super::{Groups, OFFSETS_TOPIC, Step, log};
+use super::{Machine, Step, log};
 use crate::cluster::Image;
-use crate::config::GroupConfig;
-use crate::partition::{Acks, Partition, Reign};
+use crate::partition::{Acks, Partition, Reign, Stamp};
 use crate::platform::{Platform, Priority, Seldom, Signal, timeout};
-use crate::types::Offset;
 
-/// The most memory that one shard's groups and offsets may take.
+/// The most memory that one shard's machines of one kind may take.
 const STATE_MAX_BYTES: usize = 256 << 20;
 /// How long a request waits for its partition to load before it is told to try again.
 const LOAD_PATIENCE: Duration = Duration::from_secs(2);
@@ -30,23 +28,23 @@ const RELOAD_DELAY: Duration = Duration::from_secs(1);
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 /// One shard's coordinators.
-pub struct Coordinators<P: Platform> {
-    shared: Rc<Shared>,
-    by_index: RefCell<BTreeMap<i32, Rc<Coordinator<P>>>>,
+pub struct Coordinators<P: Platform, M: Machine> {
+    shared: Rc<Shared<M>>,
+    by_index: RefCell<BTreeMap<i32, Rc<Coordinator<P, M>>>>,
 }
 
-struct Shared {
-    config: GroupConfig,
+struct Shared<M: Machine> {
+    config: M::Config,
     limit: Usage,
     used: Cell<Usage>,
     warning: Seldom,
     image: RefCell<Image>,
 }
 
-impl<P: Platform> Coordinators<P> {
-    pub fn new(config: GroupConfig, shards: usize) -> Self {
+impl<P: Platform, M: Machine> Coordinators<P, M> {
+    pub fn new(config: M::Config, count_max: usize) -> Self {
         let shared = Shared {
-            limit: Usage { groups: config.groups_max.div_ceil(shards), bytes: STATE_MAX_BYTES },
+            limit: Usage { count: count_max, bytes: STATE_MAX_BYTES },
             config,
             used: Cell::default(),
             warning: Seldom::every(WARNING_INTERVAL),
@@ -55,20 +53,21 @@ impl<P: Platform> Coordinators<P> {
         Self { shared: Rc::new(shared), by_index: RefCell::default() }
     }
 
-    /// The shard has come to lead this partition of the offsets topic. Requests may follow at once.
-    pub fn open(&self, index: i32, partition: Rc<Partition<P>>) {
+    /// The shard has come to lead this partition. Requests may follow at once.
+    pub fn open(&self, index: i32, partition: Rc<Partition<P>>) -> Rc<Coordinator<P, M>> {
         let coordinator = Rc::new(Coordinator {
             index,
             reign: partition.reign(),
             partition,
             shared: self.shared.clone(),
-            groups: RefCell::new(Err(CoordinatorLoadInProgress)),
-            written: Cell::default(),
+            machine: RefCell::new(Err(CoordinatorLoadInProgress)),
             alarm: Cell::default(),
             changed: Signal::default(),
+            stepped: Signal::default(),
         });
         self.by_index.borrow_mut().insert(index, coordinator.clone());
-        P::spawn(Priority::ColdRead, coordinator.load());
+        P::spawn(Priority::ColdRead, coordinator.clone().load());
+        coordinator
     }
 
     /// The shard has new metadata. Offsets in topics that it lacks are gone when this returns.
@@ -88,47 +87,84 @@ impl<P: Platform> Coordinators<P> {
         self.all().iter().for_each(|coordinator| coordinator.unload());
     }
 
-    pub fn get(&self, index: i32) -> Result<Rc<Coordinator<P>>, ResponseError> {
+    pub fn get(&self, index: i32) -> Result<Rc<Coordinator<P, M>>, ResponseError> {
         self.by_index.borrow().get(&index).cloned().ok_or(NotCoordinator)
     }
 
-    pub fn all(&self) -> Vec<Rc<Coordinator<P>>> {
+    /// What `add` takes from each machine. A damaged partition does not hide the others.
+    pub async fn gather<T>(&self, add: impl Fn(&M, &mut Vec<T>)) -> Result<Vec<T>, ResponseError> {
+        let mut all = Vec::new();
+        for coordinator in self.all() {
+            if coordinator.ask(|machine, _| add(machine, &mut all)).await == Err(CoordinatorLoadInProgress) {
+                return Err(CoordinatorLoadInProgress);
+            }
+            P::share_core().await;
+        }
+        Ok(all)
+    }
+
+    pub fn all(&self) -> Vec<Rc<Coordinator<P, M>>> {
         self.by_index.borrow().values().cloned().collect()
     }
 }
 
-/// The coordinator of one partition's groups. It has a task only while it has groups.
-pub struct Coordinator<P: Platform> {
+/// The coordinator of one partition. It has a task only while its machine has a deadline.
+pub struct Coordinator<P: Platform, M: Machine> {
     index: i32,
     partition: Rc<Partition<P>>,
     reign: Reign,
-    shared: Rc<Shared>,
-    /// Or what requests are told while there are none to be had.
-    groups: RefCell<Result<Groups, ResponseError>>,
-    /// The end of what has been appended.
-    written: Cell<Offset>,
+    shared: Rc<Shared<M>>,
+    /// Or what requests are told while there is none to be had.
+    machine: RefCell<Result<M, ResponseError>>,
     /// When the timer task wakes, if there is one.
     alarm: Cell<Option<Instant>>,
     /// Raised when loading ends, and when the alarm is brought forward.
     changed: Signal,
+    /// Raised by each decision, and when the machine comes or goes.
+    stepped: Signal,
 }
 
-impl<P: Platform> Coordinator<P> {
+impl<P: Platform, M: Machine> Coordinator<P, M> {
     /// Makes a decision, and returns its outcome once the state that it used is committed.
     pub async fn ask<T>(
         self: &Rc<Self>,
-        decide: impl FnOnce(&mut Groups, &mut Step<'_>) -> T,
+        decide: impl FnOnce(&mut M, &mut Step<'_, M>) -> T,
     ) -> Result<T, ResponseError> {
+        self.ask_stamped(decide).await.map(|(outcome, _)| outcome)
+    }
+
+    /// As `ask`, and says when the decision was made.
+    pub async fn ask_stamped<T>(
+        self: &Rc<Self>,
+        decide: impl FnOnce(&mut M, &mut Step<'_, M>) -> T,
+    ) -> Result<(T, Stamp), ResponseError> {
         self.loaded().await;
         let outcome = self.step(decide)?;
+        let stamp = Stamp(self.partition.leader_epoch(), self.partition.end());
         self.settled().await?;
-        Ok(outcome)
+        Ok((outcome, stamp))
+    }
+
+    /// Waits until `look` finds something, which need not be committed. `None` once the machine is gone.
+    pub async fn until<T>(&self, mut look: impl FnMut(&mut M) -> Option<T>) -> Option<T> {
+        loop {
+            let found = self.machine.borrow_mut().as_mut().map(&mut look).map_err(|error| *error);
+            match found {
+                Ok(None) | Err(CoordinatorLoadInProgress) => self.stepped.next().await,
+                found => return found.ok()?,
+            }
+        }
+    }
+
+    /// Whether its machine is loaded, and has not gone since.
+    pub fn is_running(&self) -> bool {
+        self.machine.borrow().is_ok()
     }
 
     /// As `ask`, for an answer that may come from a later decision.
     pub async fn wait<T>(
         self: &Rc<Self>,
-        decide: impl FnOnce(&mut Groups, &mut Step<'_>) -> Receiver<T>,
+        decide: impl FnOnce(&mut M, &mut Step<'_, M>) -> Receiver<T>,
     ) -> Result<T, ResponseError> {
         self.loaded().await;
         let outcome = self.step(decide)?.await.map_err(|_| NotCoordinator)?;
@@ -143,12 +179,12 @@ impl<P: Platform> Coordinator<P> {
     }
 
     fn is_loading(&self) -> bool {
-        matches!(*self.groups.borrow(), Err(CoordinatorLoadInProgress))
+        matches!(*self.machine.borrow(), Err(CoordinatorLoadInProgress))
     }
 
     async fn settled(&self) -> Result<(), ResponseError> {
-        self.groups.borrow().as_ref().map_err(|error| *error)?;
-        let committed = self.partition.synced(self.written.get(), self.reign, Acks::InSync);
+        self.machine.borrow().as_ref().map_err(|error| *error)?;
+        let committed = self.partition.synced(self.partition.end(), self.reign, Acks::InSync);
         match timeout::<P, _>(COMMIT_LIMIT, committed).await {
             Some(Ok(())) => Ok(()),
             Some(Err(NotLeaderOrFollower)) => Err(NotCoordinator),
@@ -158,33 +194,34 @@ impl<P: Platform> Coordinator<P> {
 
     /// Sends every waiting member away, and appends nothing more.
     fn unload(&self) {
-        if let Ok(groups) = self.groups.replace(Err(NotCoordinator)) {
-            self.shared.account(groups.usage(), Usage::default());
+        if let Ok(machine) = self.machine.replace(Err(NotCoordinator)) {
+            self.shared.account(machine.usage(), Usage::default());
         }
         self.changed.raise();
+        self.stepped.raise();
     }
 
     fn step<T>(
         self: &Rc<Self>,
-        decide: impl FnOnce(&mut Groups, &mut Step<'_>) -> T,
+        decide: impl FnOnce(&mut M, &mut Step<'_, M>) -> T,
     ) -> Result<T, ResponseError> {
         let shared = &self.shared;
-        let mut state = self.groups.borrow_mut();
-        let groups = state.as_mut().map_err(|error| *error)?;
+        let mut state = self.machine.borrow_mut();
+        let machine = state.as_mut().map_err(|error| *error)?;
         if self.partition.check_leading() == Err(NotLeaderOrFollower) {
             return Err(NotCoordinator);
         }
-        let before = groups.usage();
+        let before = machine.usage();
         let mut step = Step::new(&shared.config, P::now(), P::wall_ms(), shared.room());
-        let outcome = decide(groups, &mut step);
+        let outcome = decide(machine, &mut step);
         if step.crowded {
             shared.warn_of_crowding(step.now);
         }
-        match log::append(&self.partition, &step.records) {
-            Ok(end) => {
-                self.written.set(end.unwrap_or(self.written.get()));
-                shared.account(before, groups.usage());
-                self.wake_by(groups.deadline());
+        self.stepped.raise();
+        match log::append(&self.partition, &step) {
+            Ok(()) => {
+                shared.account(before, machine.usage());
+                self.wake_by(machine.deadline());
                 Ok(outcome)
             }
             Err(error) => {
@@ -197,17 +234,17 @@ impl<P: Platform> Coordinator<P> {
     }
 
     fn give_up(&self, problem: impl std::fmt::Display) -> ResponseError {
-        tracing::error!("the groups of {OFFSETS_TOPIC}-{} are unavailable: {problem}", self.index);
+        tracing::error!("the {} of {}-{} are unavailable: {problem}", M::HOLDS, M::TOPIC, self.index);
         CoordinatorNotAvailable
     }
 
     async fn load(self: Rc<Self>) {
+        let may_go_on = || self.partition.check_leading() != Err(NotLeaderOrFollower) || !self.is_loading();
         let loaded = loop {
-            let progress = self.partition.progress();
-            progress
-                .until(|| self.partition.check_leading() != Err(NotLeaderOrFollower) || !self.is_loading())
-                .await;
+            self.partition.progress().until(may_go_on).await;
             let loaded = log::load(&self.partition, self.reign).await;
+            // While it is cut off it cannot resume the machine, which would then keep no time.
+            self.partition.progress().until(may_go_on).await;
             match loaded {
                 _ if !self.is_loading() => return,
                 Err(log::LoadError::Unreadable(_, NotLeaderOrFollower)) => {}
@@ -220,22 +257,19 @@ impl<P: Platform> Coordinator<P> {
                 loaded => break loaded.map_err(|error| self.give_up(error)),
             }
         };
-        // It has read records that are not committed yet, and no answer may rest on those until they are.
-        let loaded = loaded.map(|(groups, end)| {
-            self.written.set(end);
-            groups
-        });
-        self.shared.account(Usage::default(), loaded.as_ref().map(Groups::usage).unwrap_or_default());
-        *self.groups.borrow_mut() = loaded;
+        self.shared.account(Usage::default(), loaded.as_ref().map(M::usage).unwrap_or_default());
+        *self.machine.borrow_mut() = loaded;
         // A crash may have come between a topic's deletion and the tombstones of its offsets.
         self.drop_deleted_topics();
-        self.step(Groups::resume).ok();
+        self.step(M::resume).ok();
         self.changed.raise();
+        self.stepped.raise();
     }
 
     fn drop_deleted_topics(self: &Rc<Self>) {
         let image = self.shared.image.borrow();
-        self.step(|groups, step| groups.drop_deleted_topics(|id| image.topics.contains_key(&id), step)).ok();
+        self.step(|machine, step| machine.drop_deleted_topics(|id| image.topics.contains_key(&id), step))
+            .ok();
     }
 
     fn wake_by(self: &Rc<Self>, deadline: Option<Instant>) {
@@ -251,27 +285,24 @@ impl<P: Platform> Coordinator<P> {
     async fn keep_time(self: Rc<Self>) {
         while let Some(alarm) = self.alarm.get() {
             timeout::<P, _>(alarm.saturating_duration_since(P::now()), self.changed.next()).await;
-            if self.step(Groups::tick).is_err() {
+            if self.step(M::tick).is_err() {
                 // Cut off from the cluster, it can decide nothing for now.
                 timeout::<P, _>(LOAD_PATIENCE, self.changed.next()).await;
             }
-            self.alarm.set(self.groups.borrow().as_ref().ok().and_then(Groups::deadline));
+            self.alarm.set(self.machine.borrow().as_ref().ok().and_then(M::deadline));
         }
     }
 }
 
-impl Shared {
+impl<M: Machine> Shared<M> {
     fn room(&self) -> Usage {
         let (limit, used) = (self.limit, self.used.get());
-        Usage {
-            groups: limit.groups.saturating_sub(used.groups),
-            bytes: limit.bytes.saturating_sub(used.bytes),
-        }
+        Usage { count: limit.count.saturating_sub(used.count), bytes: limit.bytes.saturating_sub(used.bytes) }
     }
 
     fn account(&self, before: Usage, after: Usage) {
         self.used.update(|used| Usage {
-            groups: used.groups + after.groups - before.groups,
+            count: used.count + after.count - before.count,
             bytes: used.bytes + after.bytes - before.bytes,
         });
     }
@@ -280,12 +311,14 @@ impl Shared {
         if self.warning.is_due(now) {
             let (limit, used) = (self.limit, self.used.get());
             tracing::warn!(
-                "refusing more group state: this shard has {} of its {} groups (weirlog.max.groups), in {} of {} MiB; \
-                 delete unused groups, or lower offsets.retention.minutes",
-                used.groups,
-                limit.groups,
+                "refusing more state: this shard has {} of its {} {} ({}), in {} of {} MiB; {}",
+                used.count,
+                limit.count,
+                M::HOLDS,
+                M::LIMIT_KEY,
                 used.bytes >> 20,
-                limit.bytes >> 20
+                limit.bytes >> 20,
+                M::ADVICE
             );
         }
     }

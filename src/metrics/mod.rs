@@ -45,6 +45,15 @@ pub struct Counts {
     pub cache_misses: u64,
     pub failed_authentications: u64,
     pub denials: u64,
+    /// By `Ending`.
+    pub transactions: [u64; 3],
+}
+
+#[derive(Clone, Copy)]
+pub enum Ending {
+    Committed,
+    Aborted,
+    TimedOut,
 }
 
 thread_local! {
@@ -76,6 +85,10 @@ pub fn note_read(is_from_memory: bool) {
 
 pub fn note_failed_authentication() {
     COUNTS.with_borrow_mut(|counts| counts.failed_authentications += 1);
+}
+
+pub fn note_transaction(ending: Ending) {
+    COUNTS.with_borrow_mut(|counts| counts.transactions[ending as usize] += 1);
 }
 
 pub fn note_denial() {

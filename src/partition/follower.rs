@@ -76,6 +76,7 @@ impl<P: Platform> Partition<P> {
                     // Only now: before the logs were known to agree, it could have covered records of our own.
                     self.high.update(|own| own.max(high.min(self.log.durable())));
                     self.log.note_committed(self.high.get());
+                    self.log.settle(self.high.get());
                     self.log.advance_start(start.min(self.high.get()));
                 }
             }
@@ -183,67 +184,5 @@ impl<P: Platform> Partition<P> {
         let found = self.damaged_in.get().unwrap_or(leader_epoch);
         self.damaged_in.set(is_damaged.then_some(found));
         (is_damaged && !self.may_start_over()).then_some(News::Damaged { leader_epoch: found })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::path::Path;
-
-    use bytes::BytesMut;
-
-    use super::*;
-    use crate::partition::{Assignment, Producers};
-    use crate::platform::sim::{Disk, Sim};
-    use crate::record::{BatchBuilder, Codec};
-    use crate::storage::{Limits, LogSpec, recover};
-    use crate::types::{NodeId, PartitionId};
-
-    const EPOCH: LeaderEpoch = LeaderEpoch(0);
-
-    /// Batches of one record each, as a leader of `EPOCH` holds them.
-    fn batches_at(offsets: &[i64]) -> Bytes {
-        let mut bytes = BytesMut::new();
-        for offset in offsets {
-            let start = bytes.len();
-            let mut builder = BatchBuilder::new(&mut bytes);
-            builder.record(0, Some(b"key"), None);
-            builder.finish(Codec::None);
-            bytes[start..][..8].copy_from_slice(&offset.to_be_bytes());
-            bytes[start + 12..][..4].copy_from_slice(&EPOCH.0.to_be_bytes());
-        }
-        bytes.freeze()
-    }
-
-    #[test]
-    fn a_compacted_log_is_copied_from_a_leader_that_has_forgotten_its_watermark() {
-        Sim::run(1, Disk::default(), async {
-            let limits = Limits {
-                journal_file_bytes: 16 << 10,
-                journal_files: 4,
-                journal_threshold_bytes: 3000,
-                unwritten_bytes: 64 << 10,
-                cache_bytes: 32 << 10,
-                cold_read_bytes: 512 << 10,
-                open_files: 2,
-                disk_reserve_bytes: 0,
-            };
-            let recovered = recover::<Sim, Producers>(Path::new("/"), &[], 1, &limits).await.unwrap();
-            let store = Store::<Sim>::start("/".into(), recovered.journals[0], limits).await.unwrap();
-            let spec = LogSpec {
-                id: PartitionId::default(),
-                topic: "t".into(),
-                epoch: EPOCH,
-                config: Default::default(),
-            };
-            let partition = Partition::open(&store, &spec, None).await.unwrap();
-            partition.assume(Some(Assignment { leader: Some(NodeId(1)), ..Assignment::default() }));
-
-            let ask = partition.next_ask(EPOCH, 1000).await.unwrap();
-            let (start, high, slices) = (Offset(0), Offset(0), vec![batches_at(&[3, 7])]);
-            let delivery = Delivery::Batches { start, high, more: false, pause: Default::default(), slices };
-            partition.absorb(&store, &ask, delivery).await.unwrap();
-            assert_eq!(partition.next_ask(EPOCH, 1000).await.unwrap().next, Offset(8));
-        });
     }
 }

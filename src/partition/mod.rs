@@ -10,7 +10,10 @@ mod probe;
 mod producers;
 mod queries;
 mod replica;
+#[cfg(test)]
+mod tests;
 mod traffic;
+mod transactions;
 
 pub use assignment::{Assignment, News};
 pub use follower::CopyError;
@@ -19,6 +22,7 @@ pub use messages::{Ask, Delivery};
 #[cfg(test)]
 pub use probe::Probe;
 pub use producers::Producers;
-pub use queries::OffsetQuery;
+pub use queries::{Isolation, OffsetQuery};
 pub use replica::{Acks, Appended, Partition, Reign, Watermarks};
 pub use traffic::Traffic;
+pub use transactions::{Leave, Stamp, Verdict};

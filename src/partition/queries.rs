@@ -7,7 +7,7 @@ use kafka_protocol::ResponseError;
 use super::{Acks, Partition, Reign, Traffic, Watermarks};
 use crate::platform::{Platform, timeout};
 use crate::record::Inflater;
-use crate::storage::{Fetched, Found, ReadError, ReadLimits};
+use crate::storage::{AbortedEntry, Fetched, Found, ReadError, ReadLimits};
 use crate::types::{LeaderEpoch, Offset};
 
 /// How long a search for the latest timestamp waits for the record that holds it to be committed.
@@ -21,24 +21,49 @@ pub enum OffsetQuery {
     AtOrAfter(i64),
 }
 
+/// Whether a reader is shown the records of open transactions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Isolation {
+    Uncommitted,
+    Committed,
+}
+
+impl Isolation {
+    pub fn from_level(level: i8) -> Self {
+        if level == 1 { Self::Committed } else { Self::Uncommitted }
+    }
+
+    /// Where the log ends for such a reader.
+    pub fn end(self, marks: Watermarks) -> Offset {
+        if self == Self::Committed { marks.stable } else { marks.high }
+    }
+}
+
 impl<P: Platform> Partition<P> {
-    /// Committed batches from `from` on, with the watermarks that bounded them.
+    /// Committed batches from `from` on, with the watermarks that bounded them, and the aborted transactions
+    /// that the reader must leave out.
     pub async fn read(
         &self,
         from: Offset,
         max_bytes: usize,
         at_least_one: bool,
-    ) -> Result<(Watermarks, Fetched), ResponseError> {
+        isolation: Isolation,
+    ) -> Result<(Watermarks, Fetched, Vec<AbortedEntry>), ResponseError> {
         let marks = self.watermarks();
         // An offset between the high watermark and the end exists, and is merely not readable yet.
         if from < marks.start || from > self.log.end() {
             return Err(ResponseError::OffsetOutOfRange);
         }
-        let fetched =
-            self.read_within(from, ReadLimits { below: marks.high, max_bytes, at_least_one }).await?;
+        let limits = ReadLimits { below: isolation.end(marks), max_bytes, at_least_one };
+        let (fetched, aborted) = match isolation {
+            Isolation::Uncommitted => (self.read_within(from, limits).await?, Vec::new()),
+            Isolation::Committed => {
+                self.vouch(self.reign(), self.log.read_with_aborted(from, limits).await)?
+            }
+        };
         self.traffic
             .update(|total| total + Traffic { fetched_bytes: fetched.bytes as u64, ..Traffic::default() });
-        Ok((marks, fetched))
+        Ok((marks, fetched, aborted))
     }
 
     /// Batches below `limits.below`, which must be durable and need not be committed.
@@ -58,6 +83,7 @@ impl<P: Platform> Partition<P> {
     pub async fn find(
         &self,
         query: OffsetQuery,
+        isolation: Isolation,
         inflater: &Inflater,
     ) -> Result<Option<(Found, LeaderEpoch)>, ResponseError> {
         let (reign, high) = (self.reign(), self.high_watermark());
@@ -71,7 +97,7 @@ impl<P: Platform> Partition<P> {
             OffsetQuery::Earliest => untimed(self.log.start()),
             OffsetQuery::AtOrAfter(time) => by_time(time).await?,
             _ if is_behind => None,
-            OffsetQuery::Latest => untimed(high),
+            OffsetQuery::Latest => untimed(isolation.end(self.watermarks())),
             OffsetQuery::MaxTimestamp => match self.log.max_timestamp() {
                 Some(time) => {
                     let committed = self.synced(self.log.end(), reign, Acks::InSync);
@@ -84,7 +110,8 @@ impl<P: Platform> Partition<P> {
                 None => None,
             },
         };
-        match found {
+        let end = isolation.end(self.watermarks());
+        match found.filter(|found| found.timestamp == -1 || found.offset < end) {
             None if is_behind => Err(ResponseError::OffsetNotAvailable),
             _ => Ok(found.map(|it| (it, self.log.epoch_at(it.offset).unwrap_or(self.leader_epoch())))),
         }

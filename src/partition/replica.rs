@@ -1,7 +1,7 @@
 //! A replica's role, its high watermark, and appends. Clients are served by the leader alone, and see only
 //! what is below the high watermark.
 //!
-//! `queries`, `leader` and `follower` add the rest of its methods.
+//! `queries`, `transactions`, `leader` and `follower` add the rest of its methods.
 
 use std::cell::{Cell, RefCell};
 use std::cmp::Ordering;
@@ -12,10 +12,10 @@ use std::sync::Arc;
 use kafka_protocol::ResponseError;
 
 use super::leadership::Leadership;
-use super::{Assignment, Producers, Traffic};
+use super::{Assignment, Leave, Producers, Stamp, Traffic};
 use crate::config::TopicConfig;
 use crate::platform::{Bug, Platform, Signal};
-use crate::record::{Rejection, ValidBatch};
+use crate::record::{BatchHeader, Rejection, ValidBatch};
 use crate::storage::{Compactor, Log, LogSpec, RecoveredLog, Store, Tombstones};
 use crate::types::{LeaderEpoch, Offset, PartitionId};
 
@@ -66,6 +66,8 @@ pub struct Appended {
 pub struct Watermarks {
     pub start: Offset,
     pub high: Offset,
+    /// No transaction below this is undecided.
+    pub stable: Offset,
     /// Grows by about the bytes that pass the high watermark, so a long poll can tell how much is new.
     pub committed_bytes: u64,
 }
@@ -153,7 +155,7 @@ impl<P: Platform> Partition<P> {
         self.progress().until(|| !self.repairing.get()).await;
     }
 
-    pub(super) fn leader_epoch(&self) -> LeaderEpoch {
+    pub fn leader_epoch(&self) -> LeaderEpoch {
         self.assignment.borrow().as_ref().map_or(LeaderEpoch(-1), |assignment| assignment.leader_epoch)
     }
 
@@ -198,6 +200,7 @@ impl<P: Platform> Partition<P> {
         let passed_bytes = u128::from(waiting_bytes) * (new - high) as u128 / (durable - high) as u128;
         self.committed_bytes.update(|bytes| bytes + (passed_bytes as u64).max(1));
         self.high.set(new);
+        self.log.settle(new);
         if leadership.has_followers() {
             self.log.note_committed(new);
         }
@@ -205,8 +208,14 @@ impl<P: Platform> Partition<P> {
     }
 
     pub fn watermarks(&self) -> Watermarks {
-        let high = self.high_watermark();
-        Watermarks { start: self.log.start(), high, committed_bytes: self.committed_bytes.get() }
+        let (start, high) = (self.log.start(), self.high_watermark());
+        let stable = self.log.transactions().stable_below(high) + i64::from(Bug::StableOffByOne.is_planted());
+        Watermarks {
+            start,
+            high,
+            stable: stable.max(start).min(high),
+            committed_bytes: self.committed_bytes.get(),
+        }
     }
 
     /// Raised when the watermarks may have moved or the role has changed.
@@ -223,25 +232,39 @@ impl<P: Platform> Partition<P> {
     }
 
     /// Appends a batch, unless it is a retry, which gets its original place.
-    pub fn append(&self, batch: ValidBatch, now_ms: i64) -> Result<Appended, Rejection> {
+    pub fn append(
+        &self,
+        batch: ValidBatch,
+        leave: Option<Leave>,
+        now_ms: i64,
+    ) -> Result<Appended, Rejection> {
         self.check_leading()?;
-        let header = batch.header;
-        let retried = self.producers.borrow().check(&header)?;
-        if retried.is_none() {
-            let (produced_bytes, produced_records) = (header.size() as u64, header.record_count.get() as u64);
-            self.traffic
-                .update(|total| total + Traffic { produced_bytes, produced_records, fetched_bytes: 0 });
+        let retried = self.producers.borrow().check(&batch.header)?;
+        if let Some(original) = retried {
+            return Ok(self.placed(&batch.header, original.first, original.max_timestamp));
         }
-        let (first, records, time_ms) = match retried {
-            Some(original) => (original.first, original.records, original.max_timestamp),
-            None => (
-                self.log.append(batch, self.leader_epoch(), now_ms),
-                header.record_count.get(),
-                header.max_timestamp.get(),
-            ),
-        };
+        self.check_membership(&batch.header, leave)?;
+        Ok(self.append_new(batch, leave.map(|leave| leave.stamp), now_ms))
+    }
+
+    pub(super) fn append_new(&self, batch: ValidBatch, stamp: Option<Stamp>, now_ms: i64) -> Appended {
+        let header = batch.header;
+        let (produced_bytes, produced_records) = (header.size() as u64, header.record_count.get() as u64);
+        self.traffic.update(|total| total + Traffic { produced_bytes, produced_records, fetched_bytes: 0 });
+        let first = self.log.append(batch, self.leader_epoch(), now_ms);
+        if let Some(stamp) = stamp {
+            self.producers.borrow_mut().note_stamp(header.author().id, stamp);
+        }
+        self.placed(&header, first, header.max_timestamp.get())
+    }
+
+    fn placed(&self, header: &BatchHeader, first: Offset, time_ms: i64) -> Appended {
         let append_time_ms = header.has_log_append_time().then_some(time_ms);
-        Ok(Appended { first, end: first + records.into(), reign: self.reign(), append_time_ms })
+        Appended { first, end: first + header.record_count.get().into(), reign: self.reign(), append_time_ms }
+    }
+
+    pub fn end(&self) -> Offset {
+        self.log.end()
     }
 
     /// Waits until what lies below `end` in this reign is synced as `acks` asks. After an error it may or may
@@ -266,7 +289,8 @@ impl<P: Platform> Partition<P> {
     pub fn expire(&self, now_ms: i64, producer_expiry_ms: i64) {
         if !self.log.is_damaged() && !self.repairing.get() {
             self.log.expire(self.high_watermark(), now_ms);
-            self.producers.borrow_mut().expire(now_ms.saturating_sub(producer_expiry_ms));
+            let is_open = |id| self.log.transactions().open_by(id).is_some();
+            self.producers.borrow_mut().expire(now_ms.saturating_sub(producer_expiry_ms), is_open);
         }
     }
 

@@ -45,12 +45,13 @@ pub enum Purpose {
         broker_epoch: u64,
     },
     Watermarks,
+    Transactions,
 }
 
 impl Purpose {
     /// Whether it belongs on the inter-broker listener.
     pub fn is_for_brokers(self) -> bool {
-        matches!(self, Self::Replication { .. } | Self::Watermarks)
+        matches!(self, Self::Replication { .. } | Self::Watermarks | Self::Transactions)
     }
 }
 

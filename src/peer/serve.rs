@@ -19,6 +19,7 @@ impl Purpose {
             Self::Controller => (128 << 20, 1024),
             Self::Heartbeats { .. } => (1024, 64),
             Self::Watermarks => (1024, 2),
+            Self::Transactions => (16 << 20, 1 << 14),
             Self::Replication { .. } => (1024, 1 << 17),
         }
     }

@@ -18,6 +18,8 @@ pub enum Bug {
     OverlookDivergence,
     /// Every topic allows unclean elections.
     ElectAnyone,
+    /// The last stable offset is one too high.
+    StableOffByOne,
 }
 
 #[cfg(not(test))]

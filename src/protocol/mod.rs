@@ -12,7 +12,7 @@ pub use acls::{AclFields, FilterFields};
 pub use fetch::encode_fetch_response;
 pub use frame::{FrameError, FrameReader, Gathered, encode_response};
 pub use request::{BadRequest, RawRequest, advertised_versions};
-pub use shapes::{is_for_groups, is_for_security};
+pub use shapes::{is_for_groups, is_for_security, is_for_transactions};
 
 use kafka_protocol::protocol::StrBytes;
 

@@ -4,7 +4,7 @@ use zerocopy::big_endian::{I16, I32, I64, U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::Codec;
-use crate::types::{LeaderEpoch, Offset};
+use crate::types::{Author, LeaderEpoch, Offset};
 
 pub const HEADER_BYTES: usize = size_of::<BatchHeader>();
 pub const NO_TIMESTAMP: i64 = -1;
@@ -16,8 +16,8 @@ const CHECKED_FROM: usize = std::mem::offset_of!(BatchHeader, attributes);
 
 pub(super) const CODEC_MASK: u16 = 0b111;
 pub(super) const LOG_APPEND_TIME: u16 = 1 << 3;
-const TRANSACTIONAL: u16 = 1 << 4;
-const CONTROL: u16 = 1 << 5;
+pub(super) const TRANSACTIONAL: u16 = 1 << 4;
+pub(super) const CONTROL: u16 = 1 << 5;
 pub(super) const DELETE_HORIZON: u16 = 1 << 6;
 
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
@@ -69,6 +69,10 @@ impl BatchHeader {
 
     pub fn epoch(&self) -> LeaderEpoch {
         LeaderEpoch(self.leader_epoch.get())
+    }
+
+    pub fn author(&self) -> Author {
+        Author { id: self.producer_id.get(), epoch: self.producer_epoch.get() }
     }
 
     pub fn codec(&self) -> Option<Codec> {

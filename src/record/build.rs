@@ -3,13 +3,14 @@
 use bytes::{BufMut, BytesMut};
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::batch::{MAGIC, PREFIX_BYTES};
+use super::batch::{MAGIC, PREFIX_BYTES, TRANSACTIONAL};
 use super::{BatchHeader, Codec, HEADER_BYTES};
+use crate::types::Author;
 
 pub struct BatchBuilder<'a> {
     out: &'a mut BytesMut,
     start: usize,
-    header: BatchHeader,
+    pub(super) header: BatchHeader,
 }
 
 impl<'a> BatchBuilder<'a> {
@@ -30,6 +31,11 @@ impl<'a> BatchBuilder<'a> {
         self.header.producer_id.set(id);
         self.header.producer_epoch.set(epoch);
         self.header.base_sequence.set(sequence);
+    }
+
+    pub fn in_transaction(&mut self, author: Author, sequence: i32) {
+        self.producer(author.id, author.epoch, sequence);
+        self.header.attributes |= TRANSACTIONAL;
     }
 
     /// Adds a record without headers. Its value is the given parts end to end.
@@ -68,7 +74,7 @@ impl<'a> BatchBuilder<'a> {
             self.out.truncate(body_start);
             self.out.extend_from_slice(&compressed);
         }
-        self.header.attributes.set(codec as u16);
+        self.header.attributes |= codec as u16;
         self.header.length.set((self.out.len() - self.start - PREFIX_BYTES) as i32);
         self.header.crc.set(self.header.checksum(&self.out[body_start..]));
         self.out[self.start..body_start].copy_from_slice(self.header.as_bytes());

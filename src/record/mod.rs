@@ -3,6 +3,7 @@
 mod batch;
 mod build;
 mod compression;
+mod marker;
 mod records;
 mod rewrite;
 mod validate;
@@ -10,6 +11,7 @@ mod validate;
 pub use batch::{Batch, BatchHeader, HEADER_BYTES, NO_TIMESTAMP, batches};
 pub use build::BatchBuilder;
 pub use compression::{Codec, Inflater};
+pub use marker::Marker;
 pub use records::{Malformed, Record, Records};
 pub use rewrite::Rewriter;
 pub use validate::{Rejection, Rules, ValidBatch, validate};

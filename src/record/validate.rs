@@ -131,6 +131,9 @@ fn check_envelope<'a>(bytes: &'a [u8], rules: &Rules<'_>) -> Result<&'a BatchHea
     if header.producer_id.get() >= 0 && header.base_sequence.get() < 0 {
         return Err(Rejection::invalid("a batch with a producer id has a negative sequence"));
     }
+    if header.is_transactional() && (header.producer_id.get() < 0 || header.producer_epoch.get() < 0) {
+        return Err(Rejection::invalid("a transactional batch needs a producer id and epoch"));
+    }
     if size as u64 > rules.topic.segment_bytes {
         return Err(Rejection::new(
             ResponseError::RecordListTooLarge,

@@ -231,7 +231,9 @@ fn during<T: Copy>(
 fn damage(disk: &mut sim::Disk, folder: &str, is_idle: bool) -> Option<()> {
     let paths = shuffled(disk.names(folder)).into_iter().map(|name| format!("{folder}/{name}"));
     let (path, length) = paths
-        .filter(|path| path.ends_with(".log") || (path.ends_with(".index") && one_in(4)))
+        .filter(|path| {
+            path.ends_with(".log") || path.ends_with(".txnindex") || (path.ends_with(".index") && one_in(4))
+        })
         .find_map(|path| Some((path.clone(), disk.file(&path)?.iter().rposition(|byte| *byte != 0)? + 1)))?;
     let (at, kind) = (within(0..length), if is_idle { within(0..5) } else { 0 });
     tracing::info!("damage of kind {kind} to {path}, at {at} of {length}");

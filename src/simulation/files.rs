@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 
 use super::cluster::Cluster;
-use super::scenario::{COMPACTED, TRIMMED};
-use crate::cluster::is_internal;
+use super::scenario::{is_compacted, is_trimmed};
 use crate::platform::sim::Disk;
-use crate::record::{Batch, Records, batches};
+use crate::record::{Batch, Marker, Records, batches};
 use crate::types::{Offset, PartitionId};
 
-/// What is compared, by offset: whole batches, or for a compacted log the last value of each key.
+/// What is compared, by offset: whole batches, or for a compacted log the last committed value of each key.
 type Contents = BTreeMap<Offset, Vec<u8>>;
 
 /// `ranges` has the offsets that every replica of a partition held before the nodes began to stop.
@@ -29,7 +28,7 @@ pub fn compare(cluster: &Cluster, ranges: &BTreeMap<PartitionId, (Offset, Offset
             assert!(!(has_segments && is_this_topic), "node {node} has kept {name}, which is not its own");
         }
         replicas.retain(|(node, _)| !cluster.is_tainted(*node, target.id));
-        if **target.topic == *TRIMMED {
+        if is_trimmed(&target.topic) {
             // Retention goes on while the nodes stop.
             let first_base = |disk: &Disk| {
                 disk.names(&format!("/{name}"))
@@ -43,12 +42,11 @@ pub fn compare(cluster: &Cluster, ranges: &BTreeMap<PartitionId, (Offset, Offset
                 .fold(start, Offset::max)
                 .min(end);
         }
-        let is_compacted = **target.topic == *COMPACTED || is_internal(&target.topic);
         let contents = replicas.iter().map(|(node, disk)| {
             let held = read(disk, &name, (start, end));
             let reached = held.last().map_or(start, |batch| batch.header.next_offset());
             assert_eq!(reached, end, "the files of {name} on node {node} end early");
-            (node, if is_compacted { latest_values(&held) } else { whole(&held) })
+            (node, if is_compacted(&target.topic) { latest_values(&held) } else { whole(&held) })
         });
         for [(node, one), (peer, other)] in contents.collect::<Vec<_>>().array_windows() {
             if let Some(offset) = one.keys().chain(other.keys()).find(|at| one.get(at) != other.get(at)) {
@@ -77,8 +75,17 @@ fn whole(held: &[Batch<'_>]) -> Contents {
 }
 
 fn latest_values(held: &[Batch<'_>]) -> Contents {
+    let (mut counted, mut commits) = (Vec::new(), BTreeMap::new());
+    for batch in held.iter().rev() {
+        let producer = batch.header.author().id;
+        match Marker::of(batch.header, batch.body()) {
+            Some(marker) => _ = commits.insert(producer, marker.commits),
+            None if batch.header.is_transactional() && commits.get(&producer) != Some(&true) => {}
+            None => counted.push(batch),
+        }
+    }
     let mut latest = BTreeMap::new();
-    for batch in held {
+    for batch in counted.into_iter().rev() {
         for record in Records::new(batch.body()).map(|record| record.expect("its checksum holds")) {
             latest
                 .insert(record.key, record.value.map(|value| (record.offset(batch.header), value.to_vec())));

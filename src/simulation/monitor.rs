@@ -14,7 +14,7 @@ use std::rc::Rc;
 use super::cluster::Cluster;
 use super::host::Host;
 use super::ledger::Ledger;
-use super::scenario::{COMPACTED, TRIMMED};
+use super::scenario::{is_compacted, is_trimmed};
 use crate::cluster::{Image, PartitionState, is_internal};
 use crate::partition::{Partition, Probe};
 use crate::platform::Signal;
@@ -179,7 +179,7 @@ impl Monitor {
             }
         }
         let Some((topic, state)) = image.topics.get(&id.topic).zip(image.partition(id)) else { return };
-        if *topic.name == *TRIMMED {
+        if is_trimmed(&topic.name) {
             let start = (0..seen.len()).filter_map(replica_on).map(|replica| replica.probe.start).max();
             let mut history = self.cluster.workload.history.borrow_mut();
             history.logs.entry(id).and_modify(|log| log.floor = log.floor.max(start.unwrap_or_default()));
@@ -187,8 +187,12 @@ impl Monitor {
         if !self.asserts || self.cluster.is_forfeited(id) {
             return;
         }
-        let with_gaps = *topic.name == *COMPACTED || is_internal(&topic.name);
-        let rules = Rules { state, ledger, with_gaps, is_trimmed: *topic.name == *TRIMMED };
+        let rules = Rules {
+            state,
+            ledger,
+            with_gaps: is_compacted(&topic.name),
+            is_trimmed: is_trimmed(&topic.name),
+        };
         for (node, seen_there) in (0..).map(NodeId).zip(&seen) {
             let is_running =
                 seen_there.broker_epoch.is_some_and(|epoch| image.broker_at(node, epoch).is_some());

@@ -36,6 +36,7 @@ pub struct Rigging {
 pub struct Summary {
     pub trace: u64,
     pub acknowledged: usize,
+    pub transactions: usize,
     pub struck: Vec<Trouble>,
 }
 
@@ -72,7 +73,7 @@ impl Run {
         let history = cluster.workload.history.take();
         let anomalies = history::check(&history);
         assert!(anomalies.is_empty(), "history: {:?}", &anomalies[..anomalies.len().min(10)]);
-        let acknowledged = history.acknowledged();
+        let (acknowledged, transactions) = (history.acknowledged(), history.committed_transactions());
         assert!(acknowledged > 0, "no write succeeded");
         cluster.workload.history.replace(history);
 
@@ -81,7 +82,7 @@ impl Run {
         let running = || cluster.hosts.iter().find(|host| host.process().is_some());
         until(|| running().map(|host| format!("node {} does not stop", host.id))).await;
         files::compare(cluster, &ranges);
-        Summary { trace: Sim::trace(), acknowledged, struck: nemesis.struck.take() }
+        Summary { trace: Sim::trace(), acknowledged, transactions, struck: nemesis.struck.take() }
     }
 
     async fn suffer_and_heal(&self) {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::dice::{millis, one_in, pick, within};
 use crate::broker::plan::{Host, Plan};
+use crate::cluster::is_internal;
 use crate::config::{BrokerConfig, Sources, load};
 use crate::platform::BLOCK_BYTES;
 use crate::types::NodeId;
@@ -21,6 +22,16 @@ pub const TRIMMED: &str = "trimmed";
 pub const PHOENIX: &str = "phoenix";
 /// Allows unclean elections, so it may lose anything. Its replicas must still come to agree.
 pub const RECKLESS: &str = "reckless";
+/// Only transactions write to these, and their readers read what is committed.
+pub const TRANSACTED: [&str; 3] = ["txn-plain", "txn-compacted", "txn-trimmed"];
+
+pub fn is_compacted(topic: &str) -> bool {
+    topic.ends_with(COMPACTED) || is_internal(topic)
+}
+
+pub fn is_trimmed(topic: &str) -> bool {
+    topic.ends_with(TRIMMED)
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Trouble {
@@ -130,6 +141,19 @@ impl Scenario {
             reckless.configs.push(("unclean.leader.election.enable", true.to_string()));
             topics.push(reckless);
         }
+        if one_in(3) {
+            let [mut plain, mut compacted, mut trimmed] = TRANSACTED.map(|name| topic(name, 1));
+            plain.partitions = 2;
+            compacted.configs.push(("cleanup.policy", "compact".into()));
+            // Markers then go within the run.
+            compacted.configs.push(("delete.retention.ms", pick(&[0, 500]).to_string()));
+            trimmed.configs.push(("retention.ms", within(500..3000).to_string()));
+            topics.extend(
+                [Some(plain), one_in(2).then_some(compacted), one_in(3).then_some(trimmed)]
+                    .into_iter()
+                    .flatten(),
+            );
+        }
         Self {
             nodes,
             voters: pick(&[1, 3, 3, 3, 3, 3, if nodes == 5 { 5 } else { 3 }]),
@@ -191,6 +215,7 @@ fn settings() -> Vec<String> {
         ("controller.listener.names", "CONTROLLER".to_owned()),
         ("auto.create.topics.enable", false.to_string()),
         ("offsets.topic.num.partitions", "1".to_owned()),
+        ("transaction.state.log.num.partitions", "1".to_owned()),
         ("log.roll.ms", pick(&[300, 1000, 3000, 60_000]).to_string()),
         ("log.retention.check.interval.ms", "700".to_owned()),
         ("log.cleaner.backoff.ms", pick(&[300, 1500]).to_string()),

@@ -20,10 +20,12 @@ fn seeds_keep_every_promise() {
     }
     let range = seeds::wanted().unwrap_or(SEEDS);
     let (mut failures, mut acknowledged, mut struck) = (Vec::new(), 0, BTreeMap::<_, usize>::new());
+    let mut transactions = 0;
     sweep(range.clone(), Rigging::default(), |seed, verdict| {
         match verdict {
             Ok(summary) => {
                 acknowledged += summary.acknowledged;
+                transactions += summary.transactions;
                 summary.struck.into_iter().for_each(|trouble| *struck.entry(trouble).or_default() += 1);
             }
             Err(why) => failures.push(format!("seed {seed}: {why}\nreplay: {}", seeds::replay_command(seed))),
@@ -31,10 +33,13 @@ fn seeds_keep_every_promise() {
         failures.len() < FAILURES_SHOWN
     });
     assert!(failures.is_empty(), "\n{}", failures.join("\n\n"));
-    println!("seeds {range:?}: {acknowledged} records acknowledged, through {struck:?}");
+    println!(
+        "seeds {range:?}: {acknowledged} records acknowledged and {transactions} transactions committed, through {struck:?}"
+    );
     let count = range.count();
     if count >= SEEDS.count() {
         assert!(acknowledged > 100 * count, "too few writes succeeded");
+        assert!(transactions > 2 * count, "too few transactions were committed");
         assert_eq!(
             Trouble::ALL.iter().find(|trouble| !struck.contains_key(trouble)),
             None,
@@ -102,6 +107,11 @@ fn not_waiting_for_a_proposed_follower_is_caught() {
 #[test]
 fn overlooking_divergence_is_caught() {
     assert_caught(Bug::OverlookDivergence, "P3", 10);
+}
+
+#[test]
+fn a_stable_offset_that_is_one_too_high_is_caught() {
+    assert_caught(Bug::StableOffByOne, "history", 0);
 }
 
 #[test]

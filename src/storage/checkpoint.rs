@@ -11,11 +11,12 @@ use bytes::{Buf, BufMut, Bytes, TryGetError};
 use uuid::Uuid;
 use zerocopy::IntoBytes;
 
+use super::aborted::AbortedIndex;
 use super::index::{Entry, Index};
 use super::layout::{Layout, Segment};
-use super::{Damage, Envelope, StorageError};
+use super::{Damage, Envelope, StorageError, Transaction, Transactions};
 use crate::platform::Platform;
-use crate::types::{LeaderEpoch, Offset, PartitionId, Position, TopicId};
+use crate::types::{Author, LeaderEpoch, Offset, PartitionId, Position, TopicId};
 
 const ENVELOPE: Envelope = Envelope { magic: b"WEIRCKPT", version: 1 };
 
@@ -94,6 +95,10 @@ impl Checkpoint {
             out.put_slice(&mark.derived);
             P::share_core().await;
         }
+        for (id, mark) in self.marks.iter().filter(|(_, mark)| mark.layout.has_transactions()) {
+            put_id(&mut out, id);
+            put_transactions(&mut out, &mark.layout);
+        }
         ENVELOPE.save::<P>(path, &out).await
     }
 
@@ -126,11 +131,16 @@ impl Checkpoint {
         let (run, released) = (bytes.try_get_u64()?, bytes.try_get_u64()?);
         let void = take_list(bytes, |bytes| Ok((take_id(bytes)?, bytes.try_get_u64()?)))?;
         let (removed, unfinished) = (take_list(bytes, take_id)?, take_list(bytes, take_id)?);
-        let marks = take_list(bytes, |bytes| {
+        let mut marks: BTreeMap<_, _> = take_list(bytes, |bytes| {
             let (id, layout) = (take_id(bytes)?, take_layout(bytes)?);
             let derived = take_list::<_, Vec<_>>(bytes, |bytes| bytes.try_get_u8())?.into();
             Ok((id, Mark { layout, derived }))
         })?;
+        while !bytes.is_empty() {
+            let unknown = TryGetError { requested: bytes.len(), available: 0 };
+            let mark: &mut Mark = marks.get_mut(&take_id(bytes)?).ok_or(unknown)?;
+            take_transactions(bytes, &mut mark.layout)?;
+        }
         Ok(Self { run, covered: Covered { released, void }, removed, unfinished, marks })
     }
 }
@@ -192,6 +202,7 @@ fn take_layout(bytes: &mut &[u8]) -> Result<Layout, TryGetError> {
                 indexed_timestamp: bytes.try_get_i64()?,
                 offsets: take_index(bytes)?,
                 times: take_index(bytes)?,
+                aborted: AbortedIndex::default(),
                 generation: bytes.try_get_u32()?,
                 skips: bytes.try_get_u8()? != 0,
                 delete_horizon_ms: Some(bytes.try_get_i64()?).filter(|time| *time >= 0),
@@ -200,7 +211,51 @@ fn take_layout(bytes: &mut &[u8]) -> Result<Layout, TryGetError> {
         epochs: take_list(bytes, |bytes| {
             Ok((LeaderEpoch(bytes.try_get_i32()?), Offset(bytes.try_get_i64()?)))
         })?,
+        transactions: Transactions::default(),
     })
+}
+
+fn put_transactions(out: &mut Vec<u8>, layout: &Layout) {
+    let put = |out: &mut Vec<u8>, transaction: &Transaction| {
+        out.put_i64(transaction.author.id);
+        out.put_i16(transaction.author.epoch);
+        out.put_i64(transaction.first.0);
+        out.put_i64(transaction.began_ms);
+    };
+    let transactions = &layout.transactions;
+    out.put_i64(transactions.forgotten_below.0);
+    out.put_u32(transactions.open().len() as u32);
+    transactions.open().for_each(|transaction| put(out, transaction));
+    out.put_u32(transactions.ended.len() as u32);
+    for (transaction, marker) in &transactions.ended {
+        put(out, transaction);
+        out.put_i64(marker.0);
+    }
+    for Segment { aborted, .. } in &layout.segments {
+        put_index(out, &aborted.index);
+        out.put_u32(aborted.checksum);
+        out.put_i64(aborted.span.start.0);
+        out.put_i64(aborted.span.end.0);
+    }
+}
+
+fn take_transactions(bytes: &mut &[u8], layout: &mut Layout) -> Result<(), TryGetError> {
+    let take = |bytes: &mut &[u8]| {
+        let author = Author { id: bytes.try_get_i64()?, epoch: bytes.try_get_i16()? };
+        Ok(Transaction { author, first: Offset(bytes.try_get_i64()?), began_ms: bytes.try_get_i64()? })
+    };
+    let transactions = &mut layout.transactions;
+    transactions.forgotten_below = Offset(bytes.try_get_i64()?);
+    take_list::<_, Vec<_>>(bytes, take)?.into_iter().for_each(|open| transactions.begin(open));
+    transactions.ended = take_list(bytes, |bytes| Ok((take(bytes)?, Offset(bytes.try_get_i64()?))))?;
+    for segment in &mut layout.segments {
+        segment.aborted = AbortedIndex {
+            index: take_index(bytes)?,
+            checksum: bytes.try_get_u32()?,
+            span: Offset(bytes.try_get_i64()?)..Offset(bytes.try_get_i64()?),
+        };
+    }
+    Ok(())
 }
 
 fn put_index<E: Entry>(out: &mut Vec<u8>, index: &Index<E>) {

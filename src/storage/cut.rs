@@ -9,17 +9,18 @@ use std::rc::Rc;
 use zerocopy::big_endian::U32;
 
 use super::checkpoint::Mark;
-use super::folder::{self, Folder, LOG, OFFSET_INDEX, TIME_INDEX};
+use super::folder::{self, ABORTED_INDEX, Folder, LOG, OFFSET_INDEX, TIME_INDEX};
 use super::index::{INTERVAL_BYTES, OffsetEntry};
 use super::layout::{Layout, Segment};
 use super::removal::DAMAGED_PREFIX;
 use super::walk::Walk;
-use super::{Damage, Log, StorageError};
+use super::{Damage, Log, StorageError, Transactions};
 use crate::platform::{DirectFile, Platform, Writes};
 use crate::record::{BatchHeader, NO_TIMESTAMP};
 use crate::types::{Offset, Position, TopicId};
 
 const WINDOW_BYTES: usize = 2 * INTERVAL_BYTES;
+const SCAN_BYTES: usize = 2 << 20;
 
 impl<P: Platform> Log<P> {
     /// Forgets every batch that is not wholly below `end`. All that stays is then synced in its segment.
@@ -35,7 +36,17 @@ impl<P: Platform> Log<P> {
             }
             let mut whole = self.layout().clone();
             writer.catch_up(&mut whole, false).await?;
-            let (last, end) = match shorten::<P>(&self.folder, whole.segment_at(end), end).await {
+            let shortened = async {
+                let (last, end) = shorten::<P>(&self.folder, whole.segment_at(end), end).await?;
+                let is_forgotten = end < whole.transactions.forgotten_below;
+                let found = if is_forgotten {
+                    Some(find_open::<P>(&self.folder, &whole, &last, end).await?)
+                } else {
+                    None
+                };
+                Ok((last, end, found))
+            };
+            let (last, end, found) = match shortened.await {
                 Ok(shortened) => shortened,
                 Err(StorageError::Damaged(damage)) => {
                     self.fence(damage);
@@ -48,6 +59,7 @@ impl<P: Platform> Log<P> {
                 return Ok(Some(self.start_over(end)));
             }
             let mut layout = self.layout().clone();
+            layout.transactions = found.unwrap_or(layout.transactions);
             layout.cut(last, end);
             self.replace_layout(layout);
             self.derived.borrow_mut().truncate(end);
@@ -101,15 +113,37 @@ async fn shorten<P: Platform>(
         let follows = |header: &BatchHeader| {
             header.first_offset() == next || (header.first_offset() > next && whole.may_have_gaps())
         };
-        let header = walk.next(follows).await?;
-        let header = header.ok_or_else(|| Damage::new(&path, kept.size, "no valid batch starts there"))?;
+        let (header, _) = walk.expect(follows).await?;
         if header.next_offset() > end {
             break;
         }
         kept.push(&header, whole.appended_ms);
         next = header.next_offset();
     }
+    kept.aborted = whole.aborted.below::<P>(&folder.file(whole.base, ABORTED_INDEX), next).await?;
     Ok((kept, next))
+}
+
+/// Reads the whole log up to `end`, where `last` ends, for the transactions that are open there. Only a cut of
+/// committed markers needs this, and so only an unclean election.
+async fn find_open<P: Platform>(
+    folder: &Folder,
+    whole: &Layout,
+    last: &Segment,
+    end: Offset,
+) -> Result<Transactions, StorageError> {
+    let mut found = Transactions::default();
+    for segment in whole.live().iter().take_while(|segment| segment.base < last.base).chain([last]) {
+        let path = folder.file(segment.base, LOG);
+        let mut walk = Walk::<P>::new(&path, Position(0)..segment.size, SCAN_BYTES);
+        while walk.position() < segment.size {
+            let (header, marker) = walk.expect(|_| true).await?;
+            found.observe(&header, marker, segment.appended_ms);
+            found.settle(end);
+            P::share_core().await;
+        }
+    }
+    Ok(found)
 }
 
 /// The segment as it was after its last indexed batch below `end`, which saves reading it from its start.
@@ -120,10 +154,10 @@ async fn indexed_part<P: Platform>(
     end: Offset,
 ) -> Option<(Segment, Offset)> {
     let absolute = |relative: U32| whole.base + i64::from(relative.get());
-    let mut offsets = whole.offsets.entries::<P>(&folder.file(whole.base, OFFSET_INDEX)).await?;
+    let mut offsets = whole.offsets.entries::<P>(&folder.file(whole.base, OFFSET_INDEX)).await.ok()?;
     offsets.truncate(offsets.partition_point(|entry| absolute(entry.relative_offset) < end));
     let last = Some(absolute(offsets.last()?.relative_offset)).filter(|last| *last < end)?;
-    let mut times = whole.times.entries::<P>(&folder.file(whole.base, TIME_INDEX)).await?;
+    let mut times = whole.times.entries::<P>(&folder.file(whole.base, TIME_INDEX)).await.ok()?;
     times.truncate(times.partition_point(|entry| absolute(entry.relative_offset) <= last));
     let (max_timestamp, offset_of_max) = times
         .last()
@@ -143,6 +177,7 @@ async fn indexed_part<P: Platform>(
         indexed_timestamp: max_timestamp,
         offsets: whole.offsets.prefix(offsets.len()),
         times: whole.times.prefix(times.len()),
+        aborted: Default::default(),
         ..*whole
     };
     let matches = latest.max_timestamp == max_timestamp && header.max_timestamp <= max_timestamp;
@@ -160,7 +195,7 @@ async fn batch_ending_with<P: Platform>(
     let mut walk = Walk::<P>::new(path, from..segment.size, WINDOW_BYTES);
     loop {
         let at = walk.position();
-        let header = walk.next(|header| header.last_offset() <= last).await.ok()??;
+        let (header, _) = walk.next(|header| header.last_offset() <= last).await.ok()??;
         if header.last_offset() == last {
             return Some((at, header));
         }
@@ -186,6 +221,11 @@ pub async fn cut_files<P: Platform>(folder: &Folder, topic: TopicId, layout: &La
         file.sync().await?;
         last.offsets.store::<P>(&folder.file(last.base, OFFSET_INDEX)).await?;
         last.times.store::<P>(&folder.file(last.base, TIME_INDEX)).await?;
+        let path = folder.file(last.base, ABORTED_INDEX);
+        match last.aborted.count() {
+            0 => P::remove(&path).await?,
+            _ => last.aborted.index.store::<P>(&path).await?,
+        }
     }
     folder.write_epochs::<P>(&layout.epochs).await?;
     P::sync(&folder.0).await

@@ -11,7 +11,10 @@ use crate::types::{LeaderEpoch, Offset, Position, TopicId};
 pub const LOG: &str = "log";
 pub const OFFSET_INDEX: &str = "index";
 pub const TIME_INDEX: &str = "timeindex";
+pub const ABORTED_INDEX: &str = "txnindex";
+/// What every segment has.
 pub const SEGMENT_FILES: [&str; 3] = [LOG, OFFSET_INDEX, TIME_INDEX];
+pub const POSSIBLE_FILES: [&str; 4] = [LOG, OFFSET_INDEX, TIME_INDEX, ABORTED_INDEX];
 
 const IDENTITY: &str = "partition.metadata";
 const IDENTITY_PREFIX: &str = "version: 0\ntopic_id: ";
@@ -57,7 +60,7 @@ impl Folder {
     /// Removes the files among `names` of every segment that `layout` does not list.
     pub async fn remove_unlisted<P: Platform>(&self, layout: &Layout, names: &[String]) -> io::Result<()> {
         for (base, extension) in names.iter().filter_map(|name| parse_name(name)) {
-            if SEGMENT_FILES.contains(&extension) && layout.segment_at(base).base != base {
+            if POSSIBLE_FILES.contains(&extension) && layout.segment_at(base).base != base {
                 P::remove(&self.file(base, extension)).await?;
             }
         }
@@ -91,7 +94,7 @@ impl Folder {
     }
 
     pub async fn remove_segment<P: Platform>(&self, base: Offset) -> io::Result<()> {
-        for extension in SEGMENT_FILES {
+        for extension in POSSIBLE_FILES {
             P::remove(&self.file(base, extension)).await?;
         }
         Ok(())

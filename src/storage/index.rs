@@ -63,13 +63,14 @@ impl<E: Entry> Index<E> {
         self.pending = self.pending.split_off(count);
     }
 
-    /// Every entry, or `None` if the file does not hold its share.
-    pub async fn entries<P: Platform>(&self, path: &Path) -> Option<Vec<E>> {
+    /// Every entry. It fails if the file does not hold its share.
+    pub async fn entries<P: Platform>(&self, path: &Path) -> io::Result<Vec<E>> {
         if self.stored == 0 {
-            return Some(self.pending.clone());
+            return Ok(self.pending.clone());
         }
-        let file = P::read(path, Position(0), self.stored as usize * size_of::<E>()).await.ok()?;
-        Some([<[E]>::ref_from_bytes_with_elems(&file, self.stored as usize).ok()?, &self.pending].concat())
+        let file = P::read(path, Position(0), self.stored as usize * size_of::<E>()).await?;
+        let stored = <[E]>::ref_from_bytes_with_elems(&file, self.stored as usize);
+        Ok([stored.map_err(|_| io::ErrorKind::UnexpectedEof)?, &self.pending].concat())
     }
 
     /// The index of the first `count` entries.

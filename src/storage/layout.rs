@@ -2,9 +2,11 @@
 //!
 //! The layout covers everything appended, whether or not it has reached a file.
 
+use super::aborted::{ABORTED_MAX, AbortedIndex};
 use super::index::{INTERVAL_BYTES, Index, OffsetEntry, TimeEntry};
+use super::transactions::Transactions;
 use crate::config::TopicConfig;
-use crate::record::{BatchHeader, NO_TIMESTAMP};
+use crate::record::{BatchHeader, Marker, NO_TIMESTAMP};
 use crate::types::{LeaderEpoch, Offset, Position};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -23,6 +25,7 @@ pub struct Segment {
     pub indexed_timestamp: i64,
     pub offsets: Index<OffsetEntry>,
     pub times: Index<TimeEntry>,
+    pub aborted: AbortedIndex,
     /// How often compaction has rewritten it.
     pub generation: u32,
     /// It took a batch that skipped offsets.
@@ -44,6 +47,7 @@ impl Segment {
             indexed_timestamp: NO_TIMESTAMP,
             offsets: Index::default(),
             times: Index::default(),
+            aborted: AbortedIndex::default(),
             generation: 0,
             skips: false,
             delete_horizon_ms: None,
@@ -83,7 +87,14 @@ impl Segment {
     }
 
     pub fn pending_entries(&self) -> usize {
-        self.offsets.pending.len() + self.times.pending.len()
+        self.offsets.pending.len() + self.times.pending.len() + self.aborted.index.pending.len()
+    }
+
+    /// Notes that the files hold the entries that are pending in `copy`, which is this segment as it once was.
+    pub fn mark_stored(&mut self, copy: &Self) {
+        self.offsets.mark_stored(copy.offsets.pending.len());
+        self.times.mark_stored(copy.times.pending.len());
+        self.aborted.index.mark_stored(copy.aborted.index.pending.len());
     }
 
     /// The time by which retention judges the segment.
@@ -113,6 +124,7 @@ pub struct Layout {
     /// Each leader epoch with its first offset, ascending in both. A gap belongs to the epoch after it, since
     /// a follower that is told too early an end only copies again, and one told too late an end diverges.
     pub epochs: Vec<(LeaderEpoch, Offset)>,
+    pub transactions: Transactions,
 }
 
 impl Layout {
@@ -125,6 +137,7 @@ impl Layout {
             gaps_below: start,
             segments: vec![Segment::new(start)],
             epochs: Vec::new(),
+            transactions: Transactions::default(),
         }
     }
 
@@ -134,6 +147,10 @@ impl Layout {
 
     pub fn active_mut(&mut self) -> &mut Segment {
         self.segments.last_mut().expect("a log has a segment")
+    }
+
+    pub fn has_transactions(&self) -> bool {
+        self.transactions != Transactions::default() || self.segments.iter().any(|it| it.aborted.count() > 0)
     }
 
     /// Where the next compaction starts to note keys.
@@ -171,6 +188,7 @@ impl Layout {
         active.size > Position(0)
             && ((active.size + header.size()).0 > config.segment_bytes
                 || time_of(header, now_ms).saturating_sub(active.first_ms) > config.segment_ms
+                || active.aborted.count() >= ABORTED_MAX
                 || header.last_offset() - active.base > i64::from(i32::MAX))
     }
 
@@ -184,11 +202,14 @@ impl Layout {
         first == end || (end < first && first <= self.gaps_below)
     }
 
-    pub fn push(&mut self, header: &BatchHeader, now_ms: i64) {
+    pub fn push(&mut self, header: &BatchHeader, marker: Option<Marker>, now_ms: i64) {
         assert!(header.first_offset() >= self.end);
         self.begin_epoch(header.epoch());
         self.active_mut().skips |= header.first_offset() > self.end;
         self.active_mut().push(header, now_ms);
+        if let Some(entry) = self.transactions.observe(header, marker, now_ms) {
+            self.active_mut().aborted.push(entry);
+        }
         self.end = header.next_offset();
     }
 
@@ -197,6 +218,7 @@ impl Layout {
         self.segments.truncate(self.index_of(last.base));
         self.segments.push(last);
         self.end = end;
+        self.transactions.cut(end);
         for offset in [&mut self.clean_end, &mut self.committed, &mut self.gaps_below] {
             *offset = end.min(*offset);
         }

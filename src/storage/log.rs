@@ -1,6 +1,6 @@
 //! One partition's log: its state, and the decisions that need no I/O.
 //!
-//! `writer`, `reader`, `read_ahead`, `retention` and `cut` add the rest of its methods.
+//! `writer`, `reader`, `read_ahead`, `aborted`, `retention` and `cut` add the rest of its methods.
 
 use std::cell::{Cell, Ref, RefCell};
 use std::io;
@@ -10,7 +10,6 @@ use std::time::Instant;
 
 use bytes::Bytes;
 
-use super::Damage;
 use super::checkpoint::Mark;
 use super::folder::{self, Folder};
 use super::layout::Layout;
@@ -18,9 +17,10 @@ use super::read_ahead::Cursor;
 use super::shared::Shared;
 use super::tail::Tail;
 use super::writer::Frontier;
+use super::{Damage, Transactions};
 use crate::config::TopicConfig;
 use crate::platform::{Budget, Charge, Platform, Signal};
-use crate::record::{BatchHeader, ValidBatch};
+use crate::record::{BatchHeader, Marker, ValidBatch};
 use crate::types::{LeaderEpoch, Offset, PartitionId};
 
 /// How often a busy shard looks at the disk's free space, in appended bytes.
@@ -28,7 +28,7 @@ pub(super) const CHORE_INTERVAL_BYTES: u64 = 16 << 20;
 
 /// State that a partition derives from its batches. Checkpoints keep it, and recovery brings it up to date.
 pub trait Derived: 'static {
-    fn observe(&mut self, header: &BatchHeader, now_ms: i64);
+    fn observe(&mut self, header: &BatchHeader, marker: Option<Marker>, now_ms: i64);
     /// The batches from `end` on have been cut off.
     fn truncate(&mut self, end: Offset);
     /// The log starts over, empty.
@@ -82,6 +82,10 @@ pub struct Log<P: Platform> {
     pub(super) committed_moved: Cell<bool>,
     /// How often it has been truncated or reset. What was learnt before a change of this is void.
     pub(super) cuts: Cell<u64>,
+    /// How often compaction has replaced segments.
+    pub(super) swaps: Cell<u64>,
+    /// The latest high watermark that it was told of, which no file keeps.
+    pub(super) settled: Cell<Offset>,
     damage: RefCell<Option<Damage>>,
     progress: Signal,
 }
@@ -127,6 +131,8 @@ impl<P: Platform> Log<P> {
             dirty: Cell::new(false),
             committed_moved: Cell::new(false),
             cuts: Cell::new(0),
+            swaps: Cell::new(0),
+            settled: Cell::default(),
             damage: RefCell::new(None),
             progress: Signal::default(),
         })
@@ -239,6 +245,16 @@ impl<P: Platform> Log<P> {
         self.layout().committed.max(self.start())
     }
 
+    pub fn transactions(&self) -> Ref<'_, Transactions> {
+        Ref::map(self.layout(), |layout| &layout.transactions)
+    }
+
+    /// Lets go of what is kept in case the batches below `high` are cut.
+    pub fn settle(&self, high: Offset) {
+        self.settled.set(high);
+        self.state.borrow_mut().layout.transactions.settle(high);
+    }
+
     /// A damaged log must not be appended to until it has been reset. What a read returns has been verified.
     pub fn is_damaged(&self) -> bool {
         self.damage.borrow().is_some()
@@ -263,6 +279,7 @@ impl<P: Platform> Log<P> {
         state.layout.segments.iter().for_each(|segment| self.shared.files.forget((self.id, segment.base)));
         state.tail.clear();
         (state.durable, state.frontier) = (layout.end, Frontier::at_end_of(&layout));
+        self.settled.update(|high| high.min(layout.end));
         state.layout = layout;
         self.cuts.update(|cuts| cuts + 1);
         self.damage.take();
@@ -308,8 +325,9 @@ impl<P: Platform> Log<P> {
             state.layout.roll();
         }
         let first = state.layout.end;
-        state.layout.push(&batch.header, now_ms);
-        self.derived.borrow_mut().observe(&batch.header, now_ms);
+        let marker = Marker::of(&batch.header, &batch.body);
+        state.layout.push(&batch.header, marker, now_ms);
+        self.derived.borrow_mut().observe(&batch.header, marker, now_ms);
         state.tail.enqueue(first, batch);
         self.dirty.set(true);
     }

@@ -178,9 +178,9 @@ impl<D: Derived> Scan<'_, D> {
         any_gap: bool,
     ) -> io::Result<()> {
         let mut walk = Walk::<P>::new(path, self.layout.active().size..file_end, READ_BYTES);
-        while let Some(header) = walk.next(|header| self.follows(header, any_gap)).await? {
-            self.layout.push(&header, self.now_ms);
-            self.derived.observe(&header, self.now_ms);
+        while let Some((header, marker)) = walk.next(|header| self.follows(header, any_gap)).await? {
+            self.layout.push(&header, marker, self.now_ms);
+            self.derived.observe(&header, marker, self.now_ms);
         }
         Ok(())
     }

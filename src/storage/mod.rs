@@ -3,6 +3,7 @@
 //! A batch is *appended* in memory, becomes *durable* in a commit, is *written* to its segment then or
 //! later, and is finally covered by a checkpoint's *mark*, below which recovery never has to look.
 
+mod aborted;
 mod checkpoint;
 mod clean_stop;
 mod commit;
@@ -32,6 +33,7 @@ mod shared;
 mod store;
 mod tail;
 mod time_lookup;
+mod transactions;
 mod walk;
 mod window;
 mod writer;
@@ -39,6 +41,7 @@ mod writer;
 #[cfg(test)]
 mod tests;
 
+pub use aborted::AbortedEntry;
 pub use clean_stop::mark_clean_stop;
 pub use compaction::{Compactor, Tombstones};
 pub use envelope::Envelope;
@@ -51,3 +54,4 @@ pub use shared::Limits;
 pub use store::Store;
 pub use tail::Fetched;
 pub use time_lookup::Found;
+pub use transactions::{Transaction, Transactions};

@@ -10,7 +10,7 @@ use futures_channel::oneshot;
 use super::folder::{LOG, OFFSET_INDEX};
 use super::index::INTERVAL_BYTES;
 use super::read_ahead::Cursor;
-use super::{Damage, Fetched, Log};
+use super::{AbortedEntry, Damage, Fetched, Log};
 use crate::metrics;
 use crate::platform::{DirectFile, Platform, Priority};
 use crate::record::{BatchHeader, HEADER_BYTES};
@@ -66,6 +66,26 @@ impl<P: Platform> Log<P> {
             done.send(log.read_cold(from, limits, cuts).await).ok();
         });
         result.await.unwrap_or(Err(ReadError::Unreadable))
+    }
+
+    /// As `read`, with the aborted transactions that the batches may belong to.
+    pub async fn read_with_aborted(
+        self: &Rc<Self>,
+        from: Offset,
+        limits: ReadLimits,
+    ) -> Result<(Fetched, Vec<AbortedEntry>), ReadError> {
+        loop {
+            let swaps = self.swaps.get();
+            let fetched = self.read(from, limits).await?;
+            if fetched.bytes == 0 {
+                return Ok((fetched, Vec::new()));
+            }
+            let aborted = self.aborted_within(from..fetched.next).await?;
+            // A marker and its entry go together, and a reader that had one without the other would go wrong.
+            if swaps == self.swaps.get() {
+                return Ok((fetched, aborted));
+            }
+        }
     }
 
     async fn read_cold(
@@ -128,7 +148,7 @@ impl<P: Platform> Log<P> {
             pass::<P>(cursor, &header).await;
             next = self.header(cursor).await.ok();
         }
-        let mut fetched = Fetched::default();
+        let mut fetched = Fetched { next: cursor.next, ..Fetched::default() };
         cursor.window.take_passed().into_iter().for_each(|slice| fetched.push(slice));
         fetched.more = next.map_or(cursor.next, |header| header.first_offset()) < limits.below;
         Ok(fetched)

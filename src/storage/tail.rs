@@ -26,6 +26,8 @@ pub struct Chunk {
 pub struct Fetched {
     pub slices: Vec<Bytes>,
     pub bytes: usize,
+    /// The offset after them, if there are any.
+    pub next: Offset,
     /// Readable batches remain after these.
     pub more: bool,
 }
@@ -158,6 +160,7 @@ impl Tail {
             let whole = from <= chunk.first && chunk.next <= limits.below;
             if whole && fetched.bytes + chunk.bytes.len() <= limits.max_bytes {
                 fetched.push(chunk.bytes.clone());
+                fetched.next = chunk.next;
             } else if !fetched.push_part(chunk, from, limits) {
                 break;
             }
@@ -192,7 +195,7 @@ impl Fetched {
                 self.more = true;
                 break;
             }
-            end += batch.bytes.len();
+            (end, self.next) = (end + batch.bytes.len(), batch.header.next_offset());
         }
         self.push(chunk.bytes.slice(start..end));
         end == chunk.bytes.len()

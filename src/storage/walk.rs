@@ -6,8 +6,9 @@ use std::path::Path;
 
 use bytes::{Buf, Bytes};
 
+use super::{Damage, StorageError};
 use crate::platform::{DirectFile, Platform, Writes};
-use crate::record::{Batch, BatchHeader, HEADER_BYTES};
+use crate::record::{Batch, BatchHeader, HEADER_BYTES, Marker};
 use crate::types::Position;
 
 pub struct Walk<'a, P: Platform> {
@@ -28,9 +29,21 @@ impl<'a, P: Platform> Walk<'a, P> {
         self.left.start
     }
 
-    /// The next batch's header, if the batch is valid and `follows`. It never looks beyond one that is not,
+    /// As `next`, where anything but such a batch is damage.
+    pub async fn expect(
+        &mut self,
+        follows: impl Fn(&BatchHeader) -> bool,
+    ) -> Result<(BatchHeader, Option<Marker>), StorageError> {
+        let found = self.next(follows).await?;
+        found.ok_or_else(|| Damage::new(self.path, self.position(), "no valid batch starts there").into())
+    }
+
+    /// The next batch's header, and the marker that it may be, if the batch is valid and `follows`. It never looks beyond one that is not,
     /// because a record can hold a batch.
-    pub async fn next(&mut self, follows: impl Fn(&BatchHeader) -> bool) -> io::Result<Option<BatchHeader>> {
+    pub async fn next(
+        &mut self,
+        follows: impl Fn(&BatchHeader) -> bool,
+    ) -> io::Result<Option<(BatchHeader, Option<Marker>)>> {
         loop {
             let header = BatchHeader::at(&self.bytes).copied();
             let needed = header.map_or(HEADER_BYTES, |header| header.size());
@@ -42,9 +55,10 @@ impl<'a, P: Platform> Walk<'a, P> {
                 if !batch.checksum_holds() {
                     return Ok(None);
                 }
+                let found = (*batch.header, Marker::of(batch.header, batch.body()));
                 self.bytes.advance(needed);
                 self.left.start = self.left.start + needed;
-                return Ok(header);
+                return Ok(Some(found));
             }
             let file = match &mut self.file {
                 Some(file) => file,

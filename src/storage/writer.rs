@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use super::Log;
 use super::checkpoint::Mark;
-use super::folder::{LOG, OFFSET_INDEX, TIME_INDEX};
+use super::folder::{ABORTED_INDEX, LOG, OFFSET_INDEX, TIME_INDEX};
 use super::layout::{Layout, Segment};
 use crate::platform::{BLOCK_BYTES, Charge, DirectFile, Platform, block_start};
 use crate::types::{LeaderEpoch, Offset, Position};
@@ -212,13 +212,11 @@ impl<P: Platform> Writer<'_, P> {
     pub async fn store_index(&self, copy: &mut Segment) -> io::Result<()> {
         copy.offsets.store::<P>(&self.log.folder.file(copy.base, OFFSET_INDEX)).await?;
         copy.times.store::<P>(&self.log.folder.file(copy.base, TIME_INDEX)).await?;
-        let (offsets, times) = (copy.offsets.pending.len(), copy.times.pending.len());
+        copy.aborted.store::<P>(&self.log.folder.file(copy.base, ABORTED_INDEX)).await?;
         let layout = &mut self.log.state.borrow_mut().layout;
         let index = layout.index_of(copy.base);
-        for segment in [&mut layout.segments[index], copy] {
-            segment.offsets.mark_stored(offsets);
-            segment.times.mark_stored(times);
-        }
+        layout.segments[index].mark_stored(copy);
+        copy.mark_stored(&copy.clone());
         Ok(())
     }
 
@@ -232,8 +230,7 @@ impl<P: Platform> Writer<'_, P> {
         for segment in marked.segments.iter_mut().filter(|segment| segment.pending_entries() > 0) {
             if segment.base < writing {
                 // It has been sealed since it was marked, so the file holds these entries and more.
-                segment.offsets.mark_stored(segment.offsets.pending.len());
-                segment.times.mark_stored(segment.times.pending.len());
+                segment.mark_stored(&segment.clone());
             } else if store_index {
                 self.store_index(segment).await?;
             }

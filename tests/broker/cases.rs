@@ -8,6 +8,7 @@ use kafka_protocol::messages::*;
 use kafka_protocol::records::{Compression, Record};
 
 use crate::harness::{Broker, eventually};
+use crate::transactor::Transactor;
 use crate::wire::*;
 
 const ATTRIBUTES: usize = 21;
@@ -158,7 +159,7 @@ fn oversized_frames_floods_of_elements_and_requests_meant_for_brokers_close_the_
     let requests: [(ApiKey, i16, i16, &[u8]); 4] = [
         (ApiKey::Metadata, 1, 1, &empty_names),
         (ApiKey::Metadata, 12, 2, &[1, 0, 0, 0xff, 0xff, 0xff, 0xff, 0x07]),
-        (ApiKey::WriteTxnMarkers, 1, 2, &[1, 0]),
+        (ApiKey::AllocateProducerIds, 0, 2, &[0; 13]),
         (ApiKey::AlterPartition, 2, 2, &[0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0]),
     ];
     for (key, version, header_version, body) in requests {
@@ -173,9 +174,7 @@ fn oversized_frames_floods_of_elements_and_requests_meant_for_brokers_close_the_
 #[test]
 fn null_records_and_a_write_outside_a_transaction_are_refused() {
     let (_broker, mut client) = broker_with_topic(&[]);
-    let transactional = edited(&sequenced(7, 0, 0), |batch| batch[ATTRIBUTES + 1] = 0x10);
-    let mut request = produce_request("t", vec![(0, transactional)]);
-    request.transactional_id = Some(text("id").into());
+    let mut request = Transactor::new(&mut client, "id").writing("t", 0, 0, "x");
     assert_eq!(client.call(9, &request).responses[0].partition_responses[0].error_code, 48);
     request.topic_data[0].partition_data[0].records = None;
     assert_eq!(client.call(9, &request).responses[0].partition_responses[0].error_code, 87);

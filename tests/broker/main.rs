@@ -21,4 +21,6 @@ mod produce;
 mod restart;
 mod security;
 mod startup;
+mod transactions;
+mod transactor;
 mod wire;

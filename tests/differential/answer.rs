@@ -11,7 +11,9 @@ use crate::batches::STARTED_MS;
 use crate::probe::NAME_MARK;
 
 /// The protocol gives the order of a list no meaning, so an entry goes by the first of these that it has.
-const IDENTITIES: [&str; 18] = [
+const IDENTITIES: [&str; 20] = [
+    "transactional_id",
+    "first_offset",
     "name",
     "topic",
     "topic_name",
@@ -59,14 +61,16 @@ impl Answer {
 
     pub fn has_error(&self) -> bool {
         let Self::Parts(parts) = self else { return self.to_string() == "closed" };
-        parts.iter().any(|(name, part)| name == ".error_code" && part.to_string() != "0" || part.has_error())
+        parts
+            .iter()
+            .any(|(name, part)| name.ends_with("error_code") && part.to_string() != "0" || part.has_error())
     }
 
     /// Whether it refuses a topic, a group, the cluster or a transactional id for want of an ACL.
     pub fn has_denial(&self) -> bool {
         let Self::Parts(parts) = self else { return false };
         let denies = |code: &Self| matches!(&*code.to_string(), "29" | "30" | "31" | "53");
-        parts.iter().any(|(name, part)| name == ".error_code" && denies(part) || part.has_denial())
+        parts.iter().any(|(name, part)| name.ends_with("error_code") && denies(part) || part.has_denial())
     }
 
     pub fn mismatches(&self, subject: &Self, path: &str) -> Vec<Mismatch> {
@@ -178,7 +182,11 @@ fn masked(field: &str, text: &str) -> Answer {
         "cluster_id" | "log_dir" | "documentation" if !matches!(text, "None" | "\"\"") => "<text>".into(),
         "total_bytes" | "usable_bytes" if number > 0 => "<bytes>".into(),
         "producer_id" | "finalized_features_epoch" if number >= 0 => "<id>".into(),
-        "timestamp" | "log_append_time_ms" if number >= *STARTED_MS => "<now>".into(),
+        "timestamp" | "log_append_time_ms" | "last_timestamp" | "transaction_start_time_ms"
+            if number >= *STARTED_MS =>
+        {
+            "<now>".into()
+        }
         _ => without_random_id(text),
     })
 }

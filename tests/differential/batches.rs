@@ -14,6 +14,8 @@ pub const CODECS: [Compression; 5] =
     [Compression::None, Compression::Gzip, Compression::Snappy, Compression::Lz4, Compression::Zstd];
 
 // Where a batch header's fields are.
+const TRANSACTIONAL: i16 = 0x10;
+
 pub const LENGTH: usize = 8;
 pub const MAGIC: usize = 16;
 pub const CRC: usize = 17;
@@ -87,6 +89,8 @@ pub fn described(mut records: Bytes) -> Bytes {
             ms if ms >= *STARTED_MS => "now".into(),
             ms => (ms - time(0)).to_string(),
         });
+        // Each broker gives out producer ids of its own.
+        batch.advance(if attributes & TRANSACTIONAL == 0 { 0 } else { size_of::<i64>() });
         words.push(format!(
             "({offset}+{last} epoch {epoch} magic {magic} attributes {attributes} \
              times {first_time} {max_time} rest {:08x})",

@@ -10,6 +10,8 @@
 
 #[path = "../broker/harness.rs"]
 pub mod harness;
+#[path = "../broker/transactor.rs"]
+pub mod transactor;
 #[path = "../broker/wire.rs"]
 pub mod wire;
 
@@ -72,10 +74,11 @@ fn compare_brokers(all: Vec<Script>, secured: bool) {
         verdict.lock().unwrap().compare(script.name, version, &theirs, &ours);
     };
 
-    // Every script may then list all topics and find the same internal one.
+    // Every script may then list all topics and find the same internal ones.
     if offered.contains(&(ApiKey::JoinGroup as i16, 0)) {
         for target in [&kafka, &subject] {
             scripts::await_coordinators(&mut Client::connect(&target.address));
+            scripts::await_transaction_coordinators(&mut Client::connect(&target.address));
         }
     }
     let (alone, together): (Vec<_>, Vec<_>) = all

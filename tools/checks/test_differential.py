@@ -13,6 +13,8 @@ from security import AUTHORIZER, add_listener, sasl_settings
 
 SETTINGS = {
     "offsets.topic.num.partitions": 3,
+    "transaction.state.log.num.partitions": 3,
+    "transaction.abort.timed.out.transaction.cleanup.interval.ms": 200,
     "group.min.session.timeout.ms": 100,
 }
 # Every script of the secured run is a user of its own: see tests/differential/login.rs.

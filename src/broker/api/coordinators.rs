@@ -1,15 +1,14 @@
-//! FindCoordinator and InitProducerId. There are groups and idempotent producers, and no transactions.
+//! FindCoordinator, which creates each internal topic when it is first needed.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
-use kafka_protocol::messages::{
-    BrokerId, FindCoordinatorRequest, FindCoordinatorResponse, InitProducerIdRequest, InitProducerIdResponse,
-};
+use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinatorResponse};
 
 use super::Call;
 use super::permissions::denied;
-use crate::cluster::{CreateTopics, NewTopic};
-use crate::coordinator::{OFFSETS_TOPIC, partition_for};
+use crate::broker::shard::Shard;
+use crate::cluster::{CreateTopics, NewTopic, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use crate::config::BrokerConfig;
 use crate::platform::Platform;
 use crate::protocol::text;
 use crate::security::{CLUSTER_NAME, Kind};
@@ -31,17 +30,19 @@ pub async fn find_coordinator<P: Platform>(
         _ => Ok(()),
     };
     let denials: Vec<_> = keys.iter().map(|key| permit(key).err()).collect();
+    let topic = if request.key_type == GROUP_KEY { OFFSETS_TOPIC } else { TRANSACTIONS_TOPIC };
     let refusal = match request.key_type {
-        GROUP_KEY if denials.iter().all(Option::is_some) => None,
-        GROUP_KEY => create_offsets_topic(call).await.err().map(|message| unavailable(&message)),
-        TRANSACTION_KEY => Some(unavailable("This broker has no transactions.")),
+        GROUP_KEY | TRANSACTION_KEY if denials.iter().all(Option::is_some) => None,
+        GROUP_KEY | TRANSACTION_KEY => {
+            create_internal_topic(&call.shard, topic).await.err().map(|message| unavailable(&message))
+        }
         SHARE_KEY if call.version >= 6 => Some(unavailable("This broker has no share groups.")),
         _ => Some(nobody(ResponseError::InvalidRequest, "The key type is unknown.")),
     };
     let mut found = keys.into_iter().zip(denials).map(|(key, denial)| {
         let denial = denial.map(|error| nobody(error, &denied(error).message));
-        let answer = denial.or_else(|| refusal.clone()).or_else(|| group_coordinator(call, &key));
-        answer.unwrap_or_else(|| unavailable("The group's partition has no leader.")).with_key(key)
+        let answer = denial.or_else(|| refusal.clone()).or_else(|| coordinator(call, topic, &key));
+        answer.unwrap_or_else(|| unavailable("The key's partition has no leader.")).with_key(key)
     });
     if call.version >= 4 {
         return FindCoordinatorResponse::default().with_coordinators(found.collect());
@@ -58,64 +59,48 @@ fn nobody(error: ResponseError, message: &str) -> Coordinator {
     refusal.with_node_id(BrokerId(-1)).with_port(-1)
 }
 
-/// The leader of the group's partition, as this client can reach it.
-fn group_coordinator<P: Platform>(call: &Call<P>, group_id: &str) -> Option<Coordinator> {
+/// The leader of the key's partition, as this client can reach it.
+fn coordinator<P: Platform>(call: &Call<P>, topic: &str, key: &str) -> Option<Coordinator> {
     let view = call.shard.view();
-    let partitions = &view.named(OFFSETS_TOPIC).ok()?.topic.partitions;
-    let leader = partitions[partition_for(group_id, partitions.len()) as usize].leader?;
+    let leader = view.image.partition(view.holding(topic, key)?)?.leader?;
     let endpoint = view.image.brokers.get(&leader)?.registration.listeners.get(&*call.client.listener)?;
     let found = Coordinator::default().with_error_message(None).with_node_id(BrokerId(leader.0));
     Some(found.with_host(text(&endpoint.host)).with_port(endpoint.port.into()))
 }
 
 /// Succeeds if it exists already, and else says why it cannot be made.
-async fn create_offsets_topic<P: Platform>(call: &Call<P>) -> Result<(), String> {
-    let (shard, config) = (&call.shard, &call.shard.node.config.groups);
-    if shard.view().named(OFFSETS_TOPIC).is_ok() {
+pub async fn create_internal_topic<P: Platform>(shard: &Shard<P>, name: &str) -> Result<(), String> {
+    if shard.view().named(name).is_ok() {
         return Ok(());
     }
-
-    let segment_bytes = config.topic_segment_bytes.to_string();
-    let configs =
-        [("cleanup.policy", "compact"), ("compression.type", "producer"), ("segment.bytes", &segment_bytes)];
+    let BrokerConfig { groups, transactions, .. } = &*shard.node.config;
+    let (partitions, segment_bytes, own) = match name {
+        OFFSETS_TOPIC => (
+            groups.topic_partitions,
+            groups.topic_segment_bytes,
+            vec![("compression.type", "producer".into())],
+        ),
+        _ => {
+            let min_isr = transactions.topic_min_isr.map(|count| ("min.insync.replicas", count.to_string()));
+            let own = min_isr.into_iter().chain([("unclean.leader.election.enable", false.to_string())]);
+            (transactions.topic_partitions, transactions.topic_segment_bytes, own.collect())
+        }
+    };
+    let configs = [("cleanup.policy", "compact".into()), ("segment.bytes", segment_bytes.to_string())];
     let topic = NewTopic {
-        name: OFFSETS_TOPIC.into(),
-        partitions: Some(config.topic_partitions),
+        name: name.into(),
+        partitions: Some(partitions),
         replication_factor: None,
         assignments: Vec::new(),
-        configs: configs.map(|(key, value)| (key.into(), Some(value.into()))).into(),
+        configs: configs.into_iter().chain(own).map(|(key, value)| (key.into(), Some(value))).collect(),
     };
     let created =
         shard.node.controller.decide(CreateTopics { wanted: vec![topic], validate_only: false }).await;
     match created.ok_or("No controller answers.")?.remove(0) {
         // Another client may have asked at the same time.
-        Err(refusal) if shard.view().named(OFFSETS_TOPIC).is_err() => {
-            Err(format!("{OFFSETS_TOPIC} cannot be created. {}", refusal.message))
+        Err(refusal) if shard.view().named(name).is_err() => {
+            Err(format!("{name} cannot be created. {}", refusal.message))
         }
         _ => Ok(()),
-    }
-}
-
-pub async fn init_producer_id<P: Platform>(
-    call: &Call<P>,
-    request: InitProducerIdRequest,
-) -> InitProducerIdResponse {
-    let permitted = match &request.transactional_id {
-        Some(name) => call.permit(Kind::TransactionalId, name),
-        None if call.may_write_some_topic() => Ok(()),
-        None => call.permit(Kind::Cluster, CLUSTER_NAME),
-    };
-    let id = match request.transactional_id {
-        _ if permitted.is_err() => permitted.map(|()| -1),
-        _ if (request.producer_id.0 == -1) != (request.producer_epoch == -1) => {
-            Err(ResponseError::InvalidRequest)
-        }
-        Some(name) if name.is_empty() => Err(ResponseError::InvalidRequest),
-        Some(_) => Err(ResponseError::NotCoordinator),
-        None => call.shard.node.producer_id().await.ok_or(ResponseError::CoordinatorLoadInProgress),
-    };
-    match id {
-        Ok(id) => InitProducerIdResponse::default().with_producer_id(id.into()),
-        Err(error) => InitProducerIdResponse::default().with_error_code(error.code()).with_producer_epoch(-1),
     }
 }

@@ -7,7 +7,7 @@ use futures_lite::future::or;
 use futures_util::future::{join_all, select_all};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_response::{
-    EpochEndOffset, FetchableTopicResponse, NodeEndpoint, PartitionData,
+    AbortedTransaction, EpochEndOffset, FetchableTopicResponse, NodeEndpoint, PartitionData,
 };
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 
@@ -16,15 +16,14 @@ use super::scatter::{Item, Scatter, Slot};
 use super::{Call, ELEMENT_OVERHEAD_BYTES, Reply, wait_limit};
 use crate::broker::shard::Shard;
 use crate::broker::view::ShardId;
-use crate::partition::Watermarks;
+use crate::partition::{Isolation, Watermarks};
 use crate::platform::{Budget, Platform, timeout};
 use crate::protocol::{Gathered, encode_fetch_response};
-use crate::storage::Fetched;
+use crate::storage::{AbortedEntry, Fetched};
 use crate::types::{LeaderEpoch, Offset, PartitionId};
 
 /// How much longer a fetch waits once others need its memory. Any less, and its client would spin.
 const CROWDED_WAIT: Duration = Duration::from_millis(100);
-const READ_COMMITTED: i8 = 1;
 
 #[derive(Clone, Copy)]
 struct Wanted {
@@ -33,11 +32,13 @@ struct Wanted {
     last_epoch: LeaderEpoch,
     from: Offset,
     max_bytes: usize,
+    isolation: Isolation,
 }
 
 struct Found {
     marks: Watermarks,
     fetched: Fetched,
+    aborted: Vec<AbortedEntry>,
     /// Where the client's copy of the log parts from ours.
     diverging: Option<(LeaderEpoch, Offset)>,
 }
@@ -71,7 +72,7 @@ pub async fn fetch<P: Platform>(call: Call<P>, mut request: FetchRequest, frame_
         for (asked, read) in topic.partitions.iter().zip(reads) {
             let mut data =
                 PartitionData::default().with_partition_index(asked.partition).with_high_watermark(-1);
-            let mut slices = Vec::new();
+            let (mut slices, mut left_out) = (Vec::new(), Vec::new());
             match read {
                 Err(error) => {
                     data.error_code = error.code();
@@ -87,18 +88,18 @@ pub async fn fetch<P: Platform>(call: Call<P>, mut request: FetchRequest, frame_
                         (data.current_leader.leader_id, data.current_leader.leader_epoch) = (leader, epoch);
                     }
                 }
-                Ok(Found { marks, fetched, diverging }) => {
+                Ok(Found { marks, fetched, aborted, diverging }) => {
                     if let Some((epoch, end)) = diverging {
                         data.diverging_epoch =
                             EpochEndOffset::default().with_epoch(epoch.0).with_end_offset(end.0);
                     }
-                    (data.high_watermark, data.last_stable_offset) = (marks.high.0, marks.high.0);
+                    (data.high_watermark, data.last_stable_offset) = (marks.high.0, marks.stable.0);
                     data.log_start_offset = marks.start.0;
                     // Each shard may exceed the limits with its first batch, and only one of them may stand.
                     if first || fetched.bytes <= left_bytes.min(asked.partition_max_bytes.max(0) as usize) {
                         left_bytes = left_bytes.saturating_sub(fetched.bytes);
                         first &= fetched.bytes == 0;
-                        slices = fetched.slices;
+                        (slices, left_out) = (fetched.slices, aborted);
                     }
                 }
             }
@@ -107,7 +108,7 @@ pub async fn fetch<P: Platform>(call: Call<P>, mut request: FetchRequest, frame_
                 continue;
             }
             let lists_aborted = match ResponseError::try_from_code(data.error_code) {
-                None => request.isolation_level == READ_COMMITTED,
+                None => Isolation::from_level(request.isolation_level) == Isolation::Committed,
                 Some(error) => matches!(
                     error,
                     ResponseError::UnknownTopicOrPartition
@@ -115,7 +116,12 @@ pub async fn fetch<P: Platform>(call: Call<P>, mut request: FetchRequest, frame_
                         | ResponseError::TopicAuthorizationFailed
                 ),
             };
-            answer.partitions.push(data.with_aborted_transactions(lists_aborted.then(Vec::new)));
+            let left_out = left_out.iter().map(|entry| {
+                AbortedTransaction::default()
+                    .with_producer_id(entry.producer().into())
+                    .with_first_offset(entry.span().start.0)
+            });
+            answer.partitions.push(data.with_aborted_transactions(lists_aborted.then(|| left_out.collect())));
             records.push(slices);
         }
         if !answer.partitions.is_empty() {
@@ -142,7 +148,7 @@ fn max_bytes<P: Platform>(call: &Call<P>, request: &FetchRequest) -> usize {
 fn route<P: Platform>(call: &Call<P>, request: &FetchRequest, reads: &mut Vec<Vec<Read>>) -> ByShard {
     let view = call.shard.view();
     let claims_replica = request.replica_id.0 >= 0 || request.replica_state.replica_id.0 >= 0;
-    let mut scatter = Scatter::default();
+    let (isolation, mut scatter) = (Isolation::from_level(request.isolation_level), Scatter::default());
     for topic in &request.topics {
         let route = match call.version {
             _ if claims_replica => Err(ResponseError::ClusterAuthorizationFailed),
@@ -152,8 +158,8 @@ fn route<P: Platform>(call: &Call<P>, request: &FetchRequest, reads: &mut Vec<Ve
         let entries = topic.partitions.iter().enumerate().map(|(index, asked)| {
             let (epoch, from) = (LeaderEpoch(asked.current_leader_epoch), Offset(asked.fetch_offset));
             let last_epoch = LeaderEpoch(asked.last_fetched_epoch);
-            let wanted =
-                Wanted { epoch, last_epoch, from, max_bytes: asked.partition_max_bytes.max(0) as usize };
+            let max_bytes = asked.partition_max_bytes.max(0) as usize;
+            let wanted = Wanted { epoch, last_epoch, from, max_bytes, isolation };
             scatter.add(route?.place(asked.partition)?, (reads.len(), index), wanted);
             Err(ResponseError::UnknownServerError)
         });
@@ -193,9 +199,7 @@ async fn poll<P: Platform>(
         // Whenever the missing bytes have come, some shard has had at least its share of them.
         let share = (min_bytes - bytes).div_ceil(wanted.len()) as u64;
         let waits = wanted.iter().map(|(owner, items)| {
-            let seen = |item: &Item<_>| {
-                Some((item.id, reads[item.slot.0][item.slot.1].as_ref().ok()?.marks.committed_bytes))
-            };
+            let seen = |item: &Item<_>| Some((item.id, reads[item.slot.0][item.slot.1].as_ref().ok()?.marks));
             let seen = items.iter().filter_map(seen).collect();
             Box::pin(call.shard.on(*owner, move |owner| until_grown(owner.clone(), seen, share)))
         });
@@ -225,11 +229,13 @@ async fn read_owned<P: Platform>(
             let partition = owner.partition(id)?;
             partition.admit(wanted.epoch)?;
             if let diverging @ Some(_) = partition.divergence(wanted.last_epoch, wanted.from)? {
-                return Ok(Found { marks: partition.watermarks(), fetched: Fetched::default(), diverging });
+                let (marks, fetched) = (partition.watermarks(), Fetched::default());
+                return Ok(Found { marks, fetched, aborted: Vec::new(), diverging });
             }
             let room = wanted.max_bytes.min(max_bytes.saturating_sub(taken_bytes));
-            let (marks, fetched) = partition.read(wanted.from, room, taken_bytes == 0).await?;
-            Ok(Found { marks, fetched, diverging: None })
+            let (marks, fetched, aborted) =
+                partition.read(wanted.from, room, taken_bytes == 0, wanted.isolation).await?;
+            Ok(Found { marks, fetched, aborted, diverging: None })
         };
         let read = read.await;
         taken_bytes += read.as_ref().map_or(0, |found| found.fetched.bytes);
@@ -239,12 +245,16 @@ async fn read_owned<P: Platform>(
     reads
 }
 
-/// Waits until the partitions have committed `bytes` more between them than was `seen`.
-async fn until_grown<P: Platform>(owner: Rc<Shard<P>>, seen: Vec<(PartitionId, u64)>, bytes: u64) {
+/// Waits until the partitions have committed `bytes` more between them than was `seen`, or until a
+/// transaction ends that held back any amount.
+async fn until_grown<P: Platform>(owner: Rc<Shard<P>>, seen: Vec<(PartitionId, Watermarks)>, bytes: u64) {
     let watched = seen.into_iter().map(|(id, seen)| Ok((owner.partition(id)?, seen)));
     let Ok(watched) = watched.collect::<Result<Vec<_>, ResponseError>>() else { return };
-    let grown =
-        || watched.iter().map(|(partition, seen)| partition.watermarks().committed_bytes - seen).sum::<u64>();
+    let growth = |now: Watermarks, seen: &Watermarks| match seen.stable < seen.high.min(now.stable) {
+        true => bytes,
+        false => now.committed_bytes - seen.committed_bytes,
+    };
+    let grown = || watched.iter().map(|(partition, seen)| growth(partition.watermarks(), seen)).sum::<u64>();
     while grown() < bytes && watched.iter().all(|(partition, _)| partition.check_leading().is_ok()) {
         select_all(watched.iter().map(|(partition, _)| partition.progress().next())).await;
     }

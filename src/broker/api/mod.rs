@@ -12,6 +12,7 @@ mod redirects;
 mod scatter;
 mod security;
 mod topics;
+mod transactions;
 
 use std::cell::OnceCell;
 use std::rc::Rc;
@@ -21,13 +22,15 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_lite::future::BoxedLocal;
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::api_versions_response::{FinalizedFeatureKey, SupportedFeatureKey};
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 use kafka_protocol::protocol::{Encodable, HeaderVersion, Request, StrBytes};
 
 use super::shard::Shard;
-use crate::platform::Platform;
+use crate::platform::{Network, Platform};
 use crate::protocol::{
     BadRequest, Gathered, RawRequest, advertised_versions, encode_response, is_for_groups, is_for_security,
+    is_for_transactions,
 };
 
 /// What each element of a request costs once decoded and answered.
@@ -38,6 +41,12 @@ const WAIT_MAX: Duration = Duration::from_secs(300);
 
 fn wait_limit(asked_ms: i32) -> Duration {
     Duration::from_millis(asked_ms.max(0) as u64).min(WAIT_MAX)
+}
+
+type Outcome<T = ()> = Result<T, ResponseError>;
+
+fn code<T>(outcome: &Outcome<T>) -> i16 {
+    outcome.as_ref().err().map_or(0, ResponseError::code)
 }
 
 /// What handlers know of the connection.
@@ -73,7 +82,7 @@ struct Call<P: Platform> {
 ///
 /// A produce has been handed to its partitions when this returns. Any other request starts only when that
 /// future is first polled.
-pub async fn start<P: Platform>(
+pub async fn start<P: Network>(
     shard: &Rc<Shard<P>>,
     client: &Rc<Client>,
     raw: RawRequest,
@@ -94,10 +103,9 @@ pub async fn start<P: Platform>(
         ApiKey::ListOffsets => call.answer(&raw, offsets::list_offsets),
         ApiKey::OffsetForLeaderEpoch => call.answer(&raw, offsets::offset_for_leader_epoch),
         ApiKey::Metadata => call.answer(&raw, metadata::metadata),
-
-        ApiKey::InitProducerId => call.answer(&raw, coordinators::init_producer_id),
         ApiKey::ApiVersions => call.answer(&raw, api_versions),
         key if is_for_groups(key) => groups::start(call, &raw),
+        key if is_for_transactions(key) => transactions::start(call, &raw),
         key if is_for_security(key) => security::start(call, &raw),
         _ => admin::start(call, &raw),
     }
@@ -135,7 +143,24 @@ async fn api_versions<P: Platform>(call: &Call<P>, request: ApiVersionsRequest) 
     {
         return ApiVersionsResponse::default().with_error_code(ResponseError::InvalidRequest.code());
     }
-    ApiVersionsResponse::default().with_api_keys(advertised_versions().collect())
+    let response = ApiVersionsResponse::default().with_api_keys(advertised_versions().collect());
+    if call.version < 3 {
+        return response;
+    }
+    // Clients that see this take a new epoch for each transaction, and leave it to us to add its partitions.
+    let (name, level) = (StrBytes::from("transaction.version"), 2);
+    let supported = SupportedFeatureKey::default()
+        .with_name(name.clone())
+        .with_min_version(level)
+        .with_max_version(level);
+    let finalized = FinalizedFeatureKey::default()
+        .with_name(name)
+        .with_min_version_level(level)
+        .with_max_version_level(level);
+    response
+        .with_supported_features(vec![supported])
+        .with_finalized_features(vec![finalized])
+        .with_finalized_features_epoch(1)
 }
 
 /// Tells a newer client, in the oldest layout, which versions of ApiVersions it may try.

@@ -15,7 +15,7 @@ use kafka_protocol::messages::{
 
 use super::Call;
 use super::scatter::Scatter;
-use crate::partition::OffsetQuery;
+use crate::partition::{Isolation, OffsetQuery};
 use crate::platform::Platform;
 use crate::security::{CLUSTER_NAME, Kind};
 use crate::types::LeaderEpoch;
@@ -34,7 +34,7 @@ fn query(timestamp: i64, version: i16) -> Result<Option<OffsetQuery>, ResponseEr
 
 pub async fn list_offsets<P: Platform>(call: &Call<P>, request: ListOffsetsRequest) -> ListOffsetsResponse {
     let view = call.shard.view();
-    let mut seen = BTreeSet::new();
+    let (isolation, mut seen) = (Isolation::from_level(request.isolation_level), BTreeSet::new());
     let all = request
         .topics
         .iter()
@@ -65,10 +65,10 @@ pub async fn list_offsets<P: Platform>(call: &Call<P>, request: ListOffsetsReque
         );
     }
 
-    let found = scatter.ask_each(&call.shard, async |owner, partition, (epoch, query)| {
+    let found = scatter.ask_each(&call.shard, async move |owner, partition, (epoch, query)| {
         partition.admit(epoch)?;
         match query {
-            Some(query) => partition.find(query, &owner.inflater).await,
+            Some(query) => partition.find(query, isolation, &owner.inflater).await,
             None => Ok(None),
         }
     });

@@ -23,6 +23,16 @@ fn needs(key: ApiKey) -> Option<&'static [(Kind, Operation)]> {
         Key::Metadata | Key::ListOffsets => &[(Topic, Describe)],
         // Without a transactional id, the right to write to some topic does as well.
         Key::InitProducerId => &[(TransactionalId, Write), (Cluster, IdempotentWrite)],
+        // The cluster's is for the versions that only brokers send, which need no other.
+        Key::AddPartitionsToTxn => &[(TransactionalId, Write), (Topic, Write), (Cluster, Op::ClusterAction)],
+        Key::AddOffsetsToTxn => &[(TransactionalId, Write), (Group, Read)],
+        Key::TxnOffsetCommit => &[(TransactionalId, Write), (Group, Read), (Topic, Read)],
+        Key::EndTxn => &[(TransactionalId, Write)],
+        Key::ListTransactions => &[(TransactionalId, Describe)],
+        Key::DescribeTransactions => &[(TransactionalId, Describe), (Topic, Describe)],
+        Key::DescribeProducers => &[(Topic, Read)],
+        // ClusterAction does as well.
+        Key::WriteTxnMarkers => &[(Cluster, Alter)],
 
         Key::FindCoordinator => {
             &[(Group, Describe), (TransactionalId, Describe), (Cluster, Op::ClusterAction)]

@@ -1,6 +1,10 @@
 //! Produce. Batches are validated on the connection's shard, and appended by their partitions' owners.
+//!
+//! A transaction's first batch in a partition needs its coordinator's leave. The connection reads nothing more
+//! until that has come, so the producer's next batch cannot overtake it.
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -18,12 +22,12 @@ use super::{Call, Reply, wait_limit};
 use crate::broker::shard::Shard;
 use crate::broker::view::{Place, Route, View};
 use crate::cluster::is_internal;
-use crate::partition::{Acks, Appended};
-use crate::platform::{Platform, timeout};
+use crate::partition::{Acks, Appended, Leave, Partition};
+use crate::platform::{Network, Platform, timeout};
 use crate::protocol::text;
 use crate::record::{BatchHeader, Rejection, Rules, ValidBatch, validate};
 use crate::security::Kind;
-use crate::types::Offset;
+use crate::types::{Offset, PartitionId};
 
 /// The most that all of one request's batches may expand to.
 const EXPANSION_MAX_BYTES: usize = 1 << 30;
@@ -41,13 +45,13 @@ struct Terms {
 type Outcome = Result<(Appended, Offset), Rejection>;
 
 /// Hands the batches to their owners, and returns the future of the reply.
-pub async fn start<P: Platform>(call: Call<P>, request: ProduceRequest) -> impl Future<Output = Reply> {
+pub async fn start<P: Network>(call: Call<P>, request: ProduceRequest) -> impl Future<Output = Reply> {
     let view = call.shard.view();
     let (acks, now_ms) = (request.acks, P::wall_ms());
-    let transactional =
-        request.transactional_id.is_some_and(|id| call.is_permitted(Kind::TransactionalId, &id));
+    let transactional_id = request.transactional_id.filter(|id| call.is_permitted(Kind::TransactionalId, id));
+    let transactional = transactional_id.is_some();
     let terms = Terms { acks, transactional, now_ms, expansion_left_bytes: Cell::new(EXPANSION_MAX_BYTES) };
-    let mut scatter = Scatter::default();
+    let (mut scatter, mut held) = (Scatter::default(), Vec::new());
     let mut topics = Vec::with_capacity(request.topic_data.len());
     for topic in request.topic_data.into_iter().filter(|topic| !topic.partition_data.is_empty()) {
         let answer = TopicProduceResponse::default().with_name(topic.name).with_topic_id(topic.topic_id);
@@ -63,6 +67,9 @@ pub async fn start<P: Platform>(call: Call<P>, request: ProduceRequest) -> impl 
                 .await
                 .inspect_err(|it| note_refusal(&call.shard, header, it))
             {
+                Ok((place, batch)) if batch.header.is_transactional() => {
+                    held.push((place, (topics.len(), partitions.len()), batch))
+                }
                 Ok((place, batch)) => scatter.add(place, (topics.len(), partitions.len()), batch),
                 Err(rejection) => fill(&mut answer, Err(rejection)),
             }
@@ -71,9 +78,28 @@ pub async fn start<P: Platform>(call: Call<P>, request: ProduceRequest) -> impl 
         topics.push(answer.with_partition_responses(partitions));
     }
 
+    let mut leaves = BTreeMap::new();
+    if let Some(id) = transactional_id.filter(|_| !held.is_empty()) {
+        // Boxed, so that no other produce carries it in its future.
+        let granted = Box::pin(get_leaves(&call, &id, &held)).await;
+        for ((place, slot, batch), leave) in held.into_iter().zip(granted) {
+            match leave
+                .map_err(Rejection::from)
+                .inspect_err(|it| note_refusal(&call.shard, Some(batch.header), it))
+            {
+                Ok(leave) => {
+                    leaves.extend(leave.map(|leave| (place.id, leave)));
+                    scatter.add(place, slot, batch);
+                }
+                Err(rejection) => fill(&mut topics[slot.0].partition_responses[slot.1], Err(rejection)),
+            }
+        }
+    }
+
     let (owners, patience) = (scatter.into_shards(), wait_limit(request.timeout_ms));
     let appends = owners.map(|(owner, batches)| {
-        call.shard.on(owner, move |owner| append(owner, batches, acks, now_ms, patience))
+        let leaves = leaves.clone();
+        call.shard.on(owner, move |owner| append(owner, batches, &leaves, acks, now_ms, patience))
     });
     let appends: SmallVec<[_; 1]> = appends.collect();
     async move {
@@ -153,19 +179,70 @@ async fn accept<P: Platform>(
         expansion_left_bytes: &terms.expansion_left_bytes,
     };
     let batch = validate::<P>(data.records.unwrap_or_default(), &rules, &call.shard.inflater).await?;
-    match (batch.header.is_transactional(), terms.transactional) {
-        (false, _) => Ok((place, batch)),
-        (true, false) => Err(ResponseError::TransactionalIdAuthorizationFailed.into()),
-        (true, true) => {
-            Err(Rejection::new(ResponseError::InvalidTxnState, "this broker has no transactions"))
-        }
+    if batch.header.is_transactional() && !terms.transactional {
+        return Err(ResponseError::TransactionalIdAuthorizationFailed.into());
     }
+    Ok((place, batch))
+}
+
+/// One outcome for each batch. It needs no leave if its transaction is open in its partition.
+async fn get_leaves<P: Network>(
+    call: &Call<P>,
+    id: &str,
+    held: &[(Place, Slot, ValidBatch)],
+) -> Vec<Result<Option<Leave>, ResponseError>> {
+    let (author, renews, mut scatter) = (held[0].2.header.author(), call.renews_epochs(), Scatter::default());
+    for (index, (place, _, batch)) in
+        held.iter().enumerate().filter(|(_, (.., it))| it.header.author() == author)
+    {
+        scatter.add(*place, (index, 0), batch.header);
+    }
+    let asked = scatter.ask_each(&call.shard, async move |owner, partition, header| {
+        let wanted = check_start(owner, partition, &header).and_then(|()| partition.wants_leave(author));
+        match wanted.map_err(|rejection| rejection.error)? {
+            Some(_) if renews && header.base_sequence != 0 && !partition.knows_producer(author.id) => {
+                Err(ResponseError::OutOfOrderSequenceNumber)
+            }
+            wanted => Ok(wanted),
+        }
+    });
+    let mut wanted = vec![Err(ResponseError::InvalidProducerIdMapping); held.len()];
+    asked.await.for_each(|((index, _), epoch)| wanted[index] = epoch);
+    let wanting = held.iter().zip(&wanted).filter(|(_, wanted)| matches!(wanted, Ok(Some(_))));
+    let partitions: Vec<_> = wanting.map(|((place, ..), _)| place.id).collect();
+    let stamp = match partitions.is_empty() {
+        true => Ok(Default::default()),
+        false => call.ask_leave(id, author, partitions, ResponseError::NotEnoughReplicas).await,
+    };
+    let leave = |leader_epoch| stamp.map(|stamp| Leave { leader_epoch, stamp });
+    wanted.into_iter().map(|wanted| wanted?.map(leave).transpose()).collect()
+}
+
+/// A producer that the partition does not know may not start past a batch that was just turned away.
+fn check_start<P: Platform>(
+    owner: &Shard<P>,
+    partition: &Partition<P>,
+    header: &BatchHeader,
+) -> Result<(), Rejection> {
+    let producer = header.producer_id.get();
+    if producer >= 0
+        && header.base_sequence != 0
+        && !partition.knows_producer(producer)
+        && owner.node.turned_away.has(producer, P::now())
+    {
+        return Err(Rejection::new(
+            ResponseError::NotLeaderOrFollower,
+            "an earlier batch must be sent again first",
+        ));
+    }
+    Ok(())
 }
 
 /// Appends at once, so that batches keep their order. The future waits until they are synced as `acks` asks.
 fn append<P: Platform>(
     owner: &Rc<Shard<P>>,
     batches: Vec<Item<ValidBatch>>,
+    leaves: &BTreeMap<PartitionId, Leave>,
     acks: i16,
     now_ms: i64,
     patience: Duration,
@@ -189,20 +266,14 @@ fn append<P: Platform>(
         Ok(partition)
     };
     let append_one = |id, batch: ValidBatch| {
-        let partition =
-            admit(id).inspect_err(|rejection| note_refusal(owner, Some(batch.header), rejection))?;
-        let producer = batch.header.producer_id.get();
-        if producer >= 0
-            && batch.header.base_sequence.get() != 0
-            && !partition.knows_producer(producer)
-            && owner.node.turned_away.has(producer, P::now())
-        {
-            return Err(Rejection::new(
-                ResponseError::NotLeaderOrFollower,
-                "an earlier batch must be sent again first",
-            ));
-        }
-        Ok((partition.append(batch, now_ms)?, partition))
+        let header = batch.header;
+        let note = |rejection: &Rejection| note_refusal(owner, Some(header), rejection);
+        let partition = admit(id).inspect_err(note)?;
+        check_start(owner, &partition, &header)?;
+        Ok::<_, Rejection>((
+            partition.append(batch, leaves.get(&id).copied(), now_ms).inspect_err(note)?,
+            partition,
+        ))
     };
     let appended: Vec<_> =
         batches.into_iter().map(|item| (item.slot, append_one(item.id, item.value))).collect();

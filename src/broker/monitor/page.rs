@@ -10,8 +10,9 @@ use super::lag::Lags;
 use super::sample::Sample;
 use crate::broker::node::Node;
 use crate::cluster::{Image, PartitionState, Standing};
-use crate::metrics::{Exposition, Histogram};
+use crate::metrics::{Ending, Exposition, Histogram};
 use crate::partition::Traffic;
+use crate::platform::Platform;
 use crate::platform::uring::{Uring, host};
 use crate::protocol::advertised_versions;
 use crate::security::Security;
@@ -41,6 +42,7 @@ pub fn render(
         disks(&mut out, node);
         shards(&mut out, samples);
         requests(&mut out, samples);
+        transactions(&mut out, samples);
         topics(&mut out, &first.image, samples, lags);
         cluster(&mut out, &first.image, node.me.node, samples);
     }
@@ -123,6 +125,28 @@ fn requests(out: &mut Exposition, samples: &[Sample]) {
         .put(&[], sum(|it| it.counts.failed_authentications));
     out.counter("weirlog_authorization_denials_total", "Accesses that the ACLs denied.")
         .put(&[], sum(|it| it.counts.denials));
+}
+
+fn transactions(out: &mut Exposition, samples: &[Sample]) {
+    let mut ended =
+        out.counter("weirlog_transactions_total", "Transactions that this coordinator has decided.");
+    for (name, ending) in
+        [("committed", Ending::Committed), ("aborted", Ending::Aborted), ("timed_out", Ending::TimedOut)]
+    {
+        let count: u64 = samples.iter().map(|it| it.counts.transactions[ending as usize]).sum();
+        ended.put(&[("outcome", name)], count as f64);
+    }
+    out.gauge(
+        "weirlog_transactions_open",
+        "Transactions coordinated here that are ongoing, or wait for markers.",
+    )
+    .put(&[], samples.iter().map(|it| it.open_transactions).sum::<usize>() as f64);
+    let oldest_ms = samples.iter().filter_map(|it| it.open_since_ms).min();
+    out.gauge(
+        "weirlog_oldest_open_transaction_seconds",
+        "The age of the oldest open in a partition led here, or 0.",
+    )
+    .put(&[], oldest_ms.map_or(0, |since_ms| (Uring::wall_ms() - since_ms).max(0)) as f64 / 1000.0);
 }
 
 fn topics(out: &mut Exposition, image: &Image, samples: &[Sample], lags: &Lags<'_>) {

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
+use futures_lite::future::poll_once;
+
 use crate::broker::shard::Shard;
 use crate::cluster::Image;
 use crate::metrics::{self, Counts};
@@ -22,6 +24,10 @@ pub struct Sample {
     pub connections: usize,
     pub replicas: usize,
     pub damaged: usize,
+    /// Of the transactions that are open in the partitions that it leads: when the oldest first wrote.
+    pub open_since_ms: Option<i64>,
+    /// Those that it coordinates.
+    pub open_transactions: usize,
     /// What is used of each budget, and its limit.
     pub budgets: BTreeMap<&'static str, (usize, usize)>,
     pub traffic: BTreeMap<TopicId, Traffic>,
@@ -42,6 +48,8 @@ pub async fn take(shard: Rc<Shard<Uring>>) -> Sample {
         connections: shard.connections.get(),
         replicas: partitions.len(),
         damaged: 0,
+        open_since_ms: None,
+        open_transactions: 0,
         budgets: BTreeMap::new(),
         traffic,
         sizes: BTreeMap::new(),
@@ -58,6 +66,14 @@ pub async fn take(shard: Rc<Shard<Uring>>) -> Sample {
         *sample.sizes.entry(id.topic).or_default() += partition.size_bytes();
         sample.damaged += usize::from(partition.is_damaged());
         sample.watermarks.extend(partition.check_leading().map(|()| (id, partition.watermarks().high)));
+        let open_since_ms = partition.open_since_ms().filter(|_| partition.check_leading().is_ok());
+        sample.open_since_ms = sample.open_since_ms.into_iter().chain(open_since_ms).min();
+        Uring::make_way().await;
+    }
+    for coordinator in shard.transactions.all() {
+        let count = coordinator
+            .until(|transactions| Some(transactions.iter().filter(|(_, it)| it.status.is_open()).count()));
+        sample.open_transactions += poll_once(count).await.flatten().unwrap_or(0);
         Uring::make_way().await;
     }
     let deadline = Uring::now() + GROUPS_LIMIT;

@@ -120,8 +120,7 @@ impl<P: Network> Follower<P> {
 
     fn dial(&self) -> Option<Rc<Dialer>> {
         let (view, replication) = (self.shard.view(), &self.shard.replication);
-        let leader = &view.image.brokers.get(&self.leader)?.registration;
-        let address = leader.listeners.get(&leader.inter_broker_listener)?;
+        let address = view.peer_address(self.leader)?;
         let mut dialers = replication.dialers.borrow_mut();
         let known = dialers.entry((self.leader, self.partition.is_in_sync())).or_default();
         if let Some(dialer) = known.upgrade().filter(|dialer| dialer.address == *address) {

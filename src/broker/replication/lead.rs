@@ -1,4 +1,4 @@
-//! Serves a peer that has called the inter-broker listener: a follower, or the quorum if this broker has no
+//! Serves a peer that has called the inter-broker listener: a follower, a party to a transaction, or the quorum if this broker has no
 //! controller listener.
 
 use std::rc::Rc;
@@ -8,6 +8,7 @@ use bytes::Bytes;
 
 use super::{Throttle, watermarks};
 use crate::broker::shard::Shard;
+use crate::broker::transactions;
 use crate::broker::view::View;
 use crate::partition::{Ask, Asker, Delivery};
 use crate::peer::{self, Arrival, Purpose};
@@ -28,7 +29,7 @@ pub async fn serve_peer<P: Platform>(
     let (node, cluster, listener) = (&shard.node, &shard.node.config.cluster, arrival.listener);
     let offers = |purpose| {
         let is_offered = match purpose {
-            Purpose::Replication { .. } | Purpose::Watermarks => true,
+            Purpose::Replication { .. } | Purpose::Watermarks | Purpose::Transactions => true,
             Purpose::Quorum => cluster.controller_listener.is_none(),
             Purpose::Controller | Purpose::Heartbeats { .. } => false,
         };
@@ -49,6 +50,9 @@ pub async fn serve_peer<P: Platform>(
     } else if hello.purpose == Purpose::Watermarks {
         let answer = async |_| Some(watermarks::answer(shard).await.into());
         peer::serve::<P>(stream, frames, hello.purpose, || {}, answer).await;
+    } else if hello.purpose == Purpose::Transactions {
+        let answer = async |call: Bytes| Some(transactions::answer(shard, &call).await?.into());
+        peer::serve::<P>(stream, frames, hello.purpose, || {}, answer).await;
     } else {
         let answer =
             async |call| node.controller.answer_for_quorum(hello.clone(), call).await.map(Into::into);
@@ -58,7 +62,7 @@ pub async fn serve_peer<P: Platform>(
 }
 
 async fn route<P: Platform>(shard: &Rc<Shard<P>>, asker: Asker, ask: Ask) -> Delivery {
-    let place = shard.view().with_id(ask.id.topic.0).and_then(|route| route.place(ask.id.index));
+    let place = shard.view().place(ask.id);
     match place {
         Ok(place) => shard.on(place.shard, move |owner| deliver(owner.clone(), asker, ask)).await,
         Err(_) => Delivery::Refused,

@@ -32,9 +32,7 @@ pub(super) async fn answer<P: Platform>(shard: &Rc<Shard<P>>) -> Bytes {
 /// Empty if the broker does not answer soon.
 pub async fn watermarks_of<P: Network>(shard: &Shard<P>, node: NodeId) -> Vec<(PartitionId, Offset)> {
     let ask = async {
-        let view = shard.view();
-        let broker = &view.image.brokers.get(&node)?.registration;
-        let address = broker.listeners.get(&broker.inter_broker_listener)?.clone();
+        let address = shard.view().peer_address(node)?.clone();
         Dialer::new(shard.node.me.clone(), Some(node), address, Purpose::Watermarks)
             .call::<P>(Bytes::new())
             .await

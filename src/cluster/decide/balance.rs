@@ -33,7 +33,7 @@ impl Decision for Balance {
 
 /// Starts reassignments that only add replicas.
 fn widen(draft: &mut Draft<'_>, topic: &Topic) {
-    let width = internal_width(draft);
+    let width = internal_width(draft, &topic.name);
     let narrow = topic.states().filter(|(_, state)| state.replicas.len() < width);
     let narrow: Vec<_> = narrow.filter(|(_, state)| state.leader.is_some() && !state.is_moving()).collect();
     if narrow.is_empty() {

@@ -37,7 +37,9 @@ pub use producer_ids::ProducerIds;
 pub use reassignment::{Move, Reassign};
 pub use refusal::{Outcomes, Refusal, refuse, repeated};
 pub use report::Report;
-pub use topics::{CreateTopics, METADATA_TOPIC, NewTopic, check_topic_name, is_internal};
+pub use topics::{
+    CreateTopics, METADATA_TOPIC, NewTopic, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, check_topic_name, is_internal,
+};
 pub use users::{AlterUsers, FirstUser, check_user_name};
 
 pub trait Decision: Serialize + DeserializeOwned + Into<Command> + Send + 'static {

@@ -15,7 +15,9 @@ use crate::types::{NodeId, PartitionId, TopicId};
 pub const UNKNOWN_TOPIC: &str = "This server does not host this topic-partition.";
 /// The name under which Kafka's tools ask about the metadata log.
 pub const METADATA_TOPIC: &str = "__cluster_metadata";
-pub const INTERNAL_TOPICS: [&str; 2] = ["__consumer_offsets", "__transaction_state"];
+pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
+pub const INTERNAL_TOPICS: [&str; 2] = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC];
 /// With `-99999`, a longer name would not fit a folder's 255 bytes.
 const NAME_MAX_BYTES: usize = 249;
 
@@ -36,10 +38,14 @@ pub fn is_internal(name: &str) -> bool {
 }
 
 /// How many replicas an internal topic should have in the cluster as it is.
-pub(super) fn internal_width(draft: &Draft<'_>) -> usize {
+pub(super) fn internal_width(draft: &Draft<'_>, name: &str) -> usize {
     let image = draft.image();
     let able = image.brokers.keys().filter(|node| image.is_active(**node) && !draft.is_cordoned(**node));
-    able.count().min(draft.config.groups.topic_replication_factor as usize)
+    let wanted = match name {
+        OFFSETS_TOPIC => draft.config.groups.topic_replication_factor,
+        _ => draft.config.transactions.topic_replication_factor,
+    };
+    able.count().min(wanted as usize)
 }
 
 /// An internal topic is always compacted, and never expires: its records are the broker's own state.
@@ -148,7 +154,7 @@ fn checked_configs(draft: &Draft<'_>, configs: &[(String, Option<String>)]) -> R
 
 fn place(draft: &Draft<'_>, placer: &mut Placer, topic: &NewTopic) -> Result<Vec<Vec<NodeId>>, Refusal> {
     let factor = topic.replication_factor.unwrap_or_else(|| match is_internal(&topic.name) {
-        true => internal_width(draft).max(1) as i16,
+        true => internal_width(draft, &topic.name).max(1) as i16,
         false => draft.config.default_replication_factor,
     });
     let partitions = topic.partitions.unwrap_or(draft.config.num_partitions);

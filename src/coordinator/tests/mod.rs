@@ -11,6 +11,7 @@ use bytes::Bytes;
 use futures_channel::oneshot::Receiver;
 use kafka_protocol::ResponseError::{self, *};
 
+use super::machine::Record;
 use super::records::Entry;
 use super::step::Usage;
 use super::*;
@@ -73,7 +74,7 @@ impl Bench {
         Self {
             groups: Groups::default(),
             config: BrokerConfig::default().groups,
-            room: Usage { groups: usize::MAX, bytes: usize::MAX },
+            room: Usage { count: usize::MAX, bytes: usize::MAX },
             start: Instant::now(),
             elapsed: Duration::ZERO,
             log: Vec::new(),
@@ -125,7 +126,7 @@ impl Bench {
         self.groups = Groups::default();
         for (at, (key, value)) in self.log.iter().enumerate() {
             if !compacted || last[key] == at {
-                self.groups.replay(Entry::decode(key, value.as_deref()).unwrap(), self.start);
+                self.groups.replay(Entry::decode(key, value.as_deref()).unwrap(), None, self.start);
             }
         }
         self.step(Groups::resume);

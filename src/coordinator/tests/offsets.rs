@@ -16,9 +16,8 @@ impl Bench {
             caller: caller(member.map_or("", |member| &member.member_id)),
             generation: member.map_or(-1, |member| member.generation),
             offsets: vec![((topic.into(), 0), committed)],
-            batch_max_bytes: 1 << 20,
         };
-        self.step(|groups, step| groups.commit(GROUP, commit, step))
+        self.step(|groups, step| groups.commit(GROUP, commit, 1 << 20, step))
     }
 
     /// The topics that have an offset.
@@ -142,4 +141,47 @@ fn without_room_only_what_takes_no_more_is_accepted() {
     assert_eq!(answered(bench.join(dynamic(""))).error, Some(CoordinatorNotAvailable));
     let member = answered(bench.join(dynamic(&member.member_id)));
     assert!(answered(bench.sync(&member)).is_ok());
+}
+
+#[test]
+fn the_committed_offset_that_is_last_in_the_log_wins_in_whatever_order_transactions_end() {
+    for seed in 0..200 {
+        let (mut bench, mut random) = (Bench::new(), fastrand::Rng::with_seed(seed));
+        // Each offset is its own index here, with its producer while that is pending, and whether it counts.
+        let mut model: Vec<(Option<i64>, bool)> = Vec::new();
+        for _ in 0..20 {
+            let id = random.i64(0..4);
+            let producer = (id > 0).then_some(id);
+            if producer.is_some() && random.bool() {
+                let commits = random.bool();
+                bench.groups.end_transaction(id, commits);
+                model
+                    .iter_mut()
+                    .filter(|(own, _)| *own == producer)
+                    .for_each(|entry| *entry = (None, commits));
+            } else {
+                let offsets =
+                    vec![(("t".into(), 0), Committed { offset: model.len() as i64, ..Committed::default() })];
+                let stored = bench.step(|groups, step| {
+                    step.within = producer.map(|id| (crate::types::Author { id, epoch: 0 }, None));
+                    groups.commit(
+                        GROUP,
+                        Commit { caller: caller(""), generation: -1, offsets },
+                        1 << 20,
+                        step,
+                    )
+                });
+                model.push((producer, stored.map(|()| producer.is_none()).unwrap()));
+            }
+            let (offsets, partition) = (bench.groups.offsets(GROUP), ("t".into(), 0));
+            let latest = model.iter().rposition(|(_, counts)| *counts);
+            let is_pending = model.iter().rposition(|(own, _)| own.is_some()) > latest;
+            let found =
+                (offsets.get(&partition).map(|it| it.offset as usize), offsets.is_pending(&partition));
+            assert_eq!(found, (latest, is_pending), "seed {seed}");
+        }
+        (1..4).for_each(|id| bench.groups.end_transaction(id, false));
+        bench.step(|groups, step| groups.delete(GROUP, step)).ok();
+        assert_eq!(bench.groups.usage(), Usage::default(), "seed {seed}");
+    }
 }

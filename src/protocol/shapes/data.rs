@@ -32,7 +32,6 @@ apis! {
         auto_create[4..]: BOOL, cluster_operations[8..=10]: BOOL, topic_operations[8..]: BOOL,
     }
     ApiVersions 0..=4 => { software[3..]: Text, software_version[3..]: Text }
-    InitProducerId 0..=5 => { transactional_id: Text, timeout_ms: I32, id[3..]: I64, epoch[3..]: I16 }
     OffsetForLeaderEpoch 2..=4 => {
         replica_id[3..]: I32,
         topics: array!(name: Text, partitions: array!(index: I32, current_epoch: I32, epoch: I32)),

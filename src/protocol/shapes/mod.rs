@@ -52,13 +52,18 @@ mod admin;
 mod data;
 mod groups;
 mod security;
+mod transactions;
 
 pub fn apis() -> impl Iterator<Item = &'static Api> {
-    [data::APIS, groups::APIS, admin::APIS, security::APIS].into_iter().flatten()
+    [data::APIS, groups::APIS, transactions::APIS, admin::APIS, security::APIS].into_iter().flatten()
 }
 
 pub fn is_for_groups(key: ApiKey) -> bool {
     groups::APIS.iter().any(|api| api.key == key)
+}
+
+pub fn is_for_transactions(key: ApiKey) -> bool {
+    transactions::APIS.iter().any(|api| api.key == key)
 }
 
 pub fn is_for_security(key: ApiKey) -> bool {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{GroupHistory, History, LogHistory, Outcome, Value};
+use super::{GroupHistory, History, LogHistory, Outcome, Value, transactions};
 use crate::types::Offset;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,8 +17,10 @@ pub enum Anomaly {
     Unseen(Offset),
     /// Read once, and gone after healing.
     Vanished(Offset),
-    /// A write that surely failed was read.
+    /// A write that surely failed, or was aborted, was read.
     AbortedRead(Offset),
+    /// A record of an open transaction was read as committed.
+    OpenRead(Offset),
     /// Bytes that nobody sent.
     Garbled(Offset),
     /// A consumer passed over this offset.
@@ -35,11 +37,15 @@ pub enum Anomaly {
     CommitWentBack(i64, i64),
 }
 
-/// Every anomaly, with the name of its partition or group.
+/// Every anomaly, with the name of its partition, group or transactional id.
 pub fn check(history: &History) -> Vec<(&str, Anomaly)> {
-    let logs = history.logs.values().map(|log| (log.name.as_str(), check_log(log)));
+    let (resolved, of_transactors) = transactions::resolve(history);
+    let logs = history.logs.iter().map(|(id, log)| (log.name.as_str(), check_log(&resolved[id])));
     let groups = history.groups.iter().map(|(name, group)| (name.as_str(), check_group(group)));
-    logs.chain(groups).flat_map(|(name, found)| found.into_iter().map(move |one| (name, one))).collect()
+    logs.chain(groups)
+        .flat_map(|(name, found)| found.into_iter().map(move |one| (name, one)))
+        .chain(of_transactors)
+        .collect()
 }
 
 /// Where each record is, by every promise and every read.
@@ -51,7 +57,7 @@ struct Places<'a> {
 }
 
 fn check_log(log: &LogHistory) -> Vec<Anomaly> {
-    let mut found = Vec::new();
+    let mut found: Vec<_> = log.read_early.iter().map(|&at| Anomaly::OpenRead(at)).collect();
     for &(offset, value) in log.consumers.iter().flatten() {
         match value.and_then(|value| log.sends.get(value)) {
             None => found.push(Anomaly::Garbled(offset)),
@@ -98,7 +104,12 @@ impl<'a> Places<'a> {
 
     fn may_be_gone(&self, offset: Offset) -> bool {
         let is_superseded = |value: &Value| self.latest_of_key[&self.log.sends[*value].key] > offset;
-        offset < self.log.floor || (self.log.compacted && self.values.get(&offset).is_none_or(is_superseded))
+        let LogHistory { floor, compacted, transacted, .. } = *self.log;
+        offset < floor
+            || self
+                .values
+                .get(&offset)
+                .map_or(compacted || transacted, |value| compacted && is_superseded(value))
     }
 
     fn check_losses(&self, found: &mut Vec<Anomaly>) {

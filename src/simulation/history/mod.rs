@@ -2,6 +2,7 @@
 
 mod checker;
 mod tests;
+mod transactions;
 
 use std::collections::BTreeMap;
 
@@ -16,12 +17,18 @@ pub type Value = usize;
 pub struct History {
     pub logs: BTreeMap<PartitionId, LogHistory>,
     pub groups: BTreeMap<String, GroupHistory>,
+    /// By transactional id.
+    pub transactors: BTreeMap<String, TransactorHistory>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct LogHistory {
     pub name: String,
     pub compacted: bool,
+    /// Its readers read what is committed, so markers and aborted records are gaps to them.
+    pub transacted: bool,
+    /// Records that were read before anybody had asked for their transaction to be committed.
+    pub read_early: Vec<Offset>,
     /// Retention or DeleteRecords may have removed what lies below this.
     pub floor: Offset,
     /// More copies were destroyed than replication can make up for, so anything may have been lost.
@@ -47,6 +54,8 @@ pub struct Send {
     pub producer: Option<i64>,
     pub acks_all: bool,
     pub key: u8,
+    /// It is in a transaction whose commit has not been sent.
+    pub is_open: bool,
     pub outcome: Outcome<Offset>,
 }
 
@@ -69,7 +78,31 @@ pub struct GroupHistory {
     pub last: Option<i64>,
 }
 
+/// One transactional id's transactions, one after the other.
+#[derive(Clone, Debug, Default)]
+pub struct TransactorHistory {
+    pub transactions: Vec<Transaction>,
+    /// Stable answers to OffsetFetch for its group at any time, which may be stale.
+    pub fetched: Vec<i64>,
+    /// The answer after healing, where -1 is no offset.
+    pub last: Option<i64>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Transaction {
+    pub writes: Vec<(PartitionId, Value)>,
+    /// It commits its own index as its group's offset.
+    pub has_offset: bool,
+    /// A commit is sent only once every write has been acknowledged.
+    pub commit: Outcome<()>,
+}
+
 impl History {
+    pub fn committed_transactions(&self) -> usize {
+        let all = self.transactors.values().flat_map(|transactor| &transactor.transactions);
+        all.filter(|transaction| transaction.commit == Outcome::Ok(())).count()
+    }
+
     pub fn acknowledged(&self) -> usize {
         let sends = self.logs.values().flat_map(|log| &log.sends);
         sends.filter(|send| send.acks_all && matches!(send.outcome, Outcome::Ok(_))).count()

@@ -9,6 +9,7 @@ fn sound() -> LogHistory {
         producer: Some(7),
         acks_all: true,
         key: n % 2,
+        is_open: false,
         outcome: Outcome::Ok(Offset(n.into())),
     };
     let consumers = vec![reads(&[(0, 0), (1, 1), (2, 2), (3, 3)])];
@@ -36,7 +37,8 @@ fn a_sound_history_passes() {
 
 #[test]
 fn an_offset_has_one_value_unless_only_the_leader_promised_it() {
-    let rival = |acks_all| Send { producer: None, acks_all, key: 0, outcome: Outcome::Ok(Offset(3)) };
+    let rival =
+        |acks_all| Send { producer: None, acks_all, key: 0, is_open: false, outcome: Outcome::Ok(Offset(3)) };
     assert_eq!(judge(|log| log.sends.push(rival(true))), [Conflict(Offset(3), 3, 4)]);
     assert_eq!(judge(|log| log.sends.push(rival(false))), []);
 }
@@ -111,4 +113,36 @@ fn a_committed_offset_is_the_last_acknowledged_or_one_in_doubt() {
     assert_eq!([judge(1), judge(2)], [[], []]);
     assert_eq!([judge(-1), judge(0)], [[CommitWentBack(-1, 2)], [CommitWentBack(0, 2)]]);
     assert_eq!([judge(3), judge(4)], [[CommitInvented(3)], [CommitInvented(4)]]);
+}
+
+/// The sound log as one transaction with an offset, of which the drain reads so many records.
+fn judge_transaction(commit: Outcome<()>, read: usize, last: i64) -> Vec<Anomaly> {
+    let (id, mut log) = (PartitionId::default(), LogHistory { transacted: true, ..sound() });
+    log.consumers[0].truncate(read);
+    let transaction =
+        Transaction { writes: (0..4).map(|value| (id, value)).collect(), has_offset: true, commit };
+    let transactor =
+        TransactorHistory { transactions: vec![transaction], fetched: Vec::new(), last: Some(last) };
+    anomalies(&History {
+        logs: [(id, log)].into(),
+        transactors: [("t".into(), transactor)].into(),
+        ..History::default()
+    })
+}
+
+#[test]
+fn a_transaction_shows_whole_or_not_at_all() {
+    assert_eq!(judge_transaction(Outcome::Unknown, 4, 0), []);
+    assert_eq!(judge_transaction(Outcome::Unknown, 0, -1), []);
+    assert_eq!(judge_transaction(Outcome::Unknown, 3, 0), [Unseen(Offset(3))]);
+    assert_eq!(judge_transaction(Outcome::Unknown, 4, -1), [CommitWentBack(-1, 0)]);
+    assert_eq!(judge_transaction(Outcome::Unknown, 0, 0).len(), 4);
+    assert_eq!(judge_transaction(Outcome::Ok(()), 0, -1).len(), 5);
+}
+
+#[test]
+fn nothing_of_an_open_or_aborted_transaction_is_read() {
+    assert_eq!(judge_transaction(Outcome::Failed, 0, -1), []);
+    assert_eq!(judge_transaction(Outcome::Failed, 1, 0), [AbortedRead(Offset(0)), CommitInvented(0)]);
+    assert_eq!(judge(|log| log.read_early.push(Offset(2))), [OpenRead(Offset(2))]);
 }

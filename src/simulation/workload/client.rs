@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use kafka_protocol::messages::{MetadataRequest, MetadataResponse};
+use kafka_protocol::messages::{FindCoordinatorRequest, MetadataRequest, MetadataResponse};
 use kafka_protocol::protocol::Request;
 
 use super::{Target, Workload};
@@ -11,7 +11,11 @@ use crate::client::Connection;
 use crate::config::Endpoint;
 use crate::platform::sim::Sim;
 use crate::platform::timeout;
+use crate::protocol::text;
 use crate::simulation::dice::{millis, pause, pick};
+
+pub const GROUP_KEY: i8 = 0;
+pub const TRANSACTION_KEY: i8 = 1;
 
 /// Clients here give up soon, since it is their retries that test the cluster.
 pub fn patience() -> Duration {
@@ -26,6 +30,14 @@ impl Workload {
     /// Asks some broker, over a connection of its own.
     pub(super) async fn ask_anyone<R: Request>(&self, request: &R) -> Option<R::Response> {
         connect(&pick(&self.brokers)).await?.call(request, patience()).await.ok()
+    }
+
+    pub(super) async fn find_coordinator(&self, key_type: i8, key: &str) -> Option<Connection<Sim>> {
+        let request =
+            FindCoordinatorRequest::default().with_key_type(key_type).with_coordinator_keys(vec![text(key)]);
+        let found =
+            self.ask_anyone(&request).await?.coordinators.pop().filter(|found| found.error_code == 0)?;
+        connect(&Endpoint { host: found.host.to_string(), port: found.port as u16 }).await
     }
 }
 

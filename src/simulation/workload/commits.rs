@@ -7,12 +7,11 @@ use kafka_protocol::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
 use kafka_protocol::messages::offset_fetch_request::{OffsetFetchRequestGroup, OffsetFetchRequestTopics};
-use kafka_protocol::messages::{FindCoordinatorRequest, GroupId, OffsetCommitRequest, OffsetFetchRequest};
+use kafka_protocol::messages::{GroupId, OffsetCommitRequest, OffsetFetchRequest};
 
 use super::Target;
-use super::client::{connect, patience};
+use super::client::{GROUP_KEY, patience};
 use crate::client::Connection;
-use crate::config::Endpoint;
 use crate::platform::Platform;
 use crate::platform::sim::Sim;
 use crate::protocol::text;
@@ -31,7 +30,7 @@ pub async fn keep_committing(target: Target, name: String) {
         while group.target.wants_more() && group.commit(&mut coordinator).await.is_some() {
             Sim::sleep(4 * group.target.rest()).await;
             if one_in(4) {
-                let Some(offset) = group.fetch(&mut coordinator).await else { break };
+                let Some(offset) = fetch(&group.target, &group.name, &mut coordinator).await else { break };
                 group.history().fetched.push(offset);
             }
         }
@@ -44,7 +43,7 @@ pub async fn read_last(target: Target, name: String) {
     loop {
         let Some(mut coordinator) = group.find_coordinator().await else { continue };
         if group.history().last.is_none() {
-            let last = group.fetch(&mut coordinator).await;
+            let last = fetch(&group.target, &group.name, &mut coordinator).await;
             group.history().last = last;
         } else if group.request_commit(&mut coordinator, 0).await == Some(0) {
             return;
@@ -60,10 +59,7 @@ impl Group {
 
     async fn find_coordinator(&self) -> Option<Connection<Sim>> {
         pause(10..300).await;
-        let request = FindCoordinatorRequest::default().with_coordinator_keys(vec![text(&self.name)]);
-        let found = self.target.workload.ask_anyone(&request).await?.coordinators.pop();
-        let found = found.filter(|found| found.error_code == 0)?;
-        connect(&Endpoint { host: found.host.to_string(), port: found.port as u16 }).await
+        self.target.workload.find_coordinator(GROUP_KEY, &self.name).await
     }
 
     async fn commit(&self, coordinator: &mut Connection<Sim>) -> Option<()> {
@@ -90,17 +86,17 @@ impl Group {
             OffsetCommitRequest::default().with_group_id(GroupId(text(&self.name))).with_topics(vec![topic]);
         Some(coordinator.call(&request, patience()).await.ok()?.topics[0].partitions[0].error_code)
     }
+}
 
-    async fn fetch(&self, coordinator: &mut Connection<Sim>) -> Option<i64> {
-        let topic = OffsetFetchRequestTopics::default()
-            .with_name(self.target.topic.clone())
-            .with_partition_indexes(vec![self.target.id.index]);
-        let group = OffsetFetchRequestGroup::default()
-            .with_group_id(GroupId(text(&self.name)))
-            .with_topics(Some(vec![topic]));
-        let request = OffsetFetchRequest::default().with_groups(vec![group]);
-        let group = coordinator.call(&request, patience()).await.ok()?.groups.pop();
-        let answer = group.filter(|group| group.error_code == 0)?.topics.pop()?.partitions.pop()?;
-        (answer.error_code == 0).then_some(answer.committed_offset)
-    }
+/// The group's stable offset for the target.
+pub async fn fetch(target: &Target, group: &str, coordinator: &mut Connection<Sim>) -> Option<i64> {
+    let topic = OffsetFetchRequestTopics::default()
+        .with_name(target.topic.clone())
+        .with_partition_indexes(vec![target.id.index]);
+    let group =
+        OffsetFetchRequestGroup::default().with_group_id(GroupId(text(group))).with_topics(Some(vec![topic]));
+    let request = OffsetFetchRequest::default().with_groups(vec![group]).with_require_stable(true);
+    let group = coordinator.call(&request, patience()).await.ok()?.groups.pop();
+    let answer = group.filter(|group| group.error_code == 0)?.topics.pop()?.partitions.pop()?;
+    (answer.error_code == 0).then_some(answer.committed_offset)
 }

@@ -5,6 +5,7 @@ mod client;
 mod commits;
 mod consumers;
 mod producers;
+mod transactors;
 
 use std::cell::{Cell, RefCell, RefMut};
 use std::collections::BTreeSet;
@@ -17,7 +18,7 @@ pub use admin::Admin;
 
 use super::dice::{millis, within};
 use super::history::{History, LogHistory, Outcome, Send, Value};
-use super::scenario::{COMPACTED, RECKLESS};
+use super::scenario::{RECKLESS, TRANSACTED, is_compacted};
 use crate::config::Endpoint;
 use crate::platform::Signal;
 use crate::platform::sim::Machine;
@@ -32,6 +33,8 @@ pub struct Workload {
     /// The longest that a producer rests between two batches.
     rest_max_ms: usize,
     deleted: RefCell<BTreeSet<TopicId>>,
+    /// The partitions that transactions write to.
+    transacted: RefCell<Vec<(PartitionId, String)>>,
     stopping: Cell<bool>,
     /// The names of the clients that are running.
     busy: RefCell<Vec<String>>,
@@ -53,6 +56,7 @@ impl Workload {
             brokers,
             rest_max_ms,
             deleted: RefCell::default(),
+            transacted: RefCell::default(),
             stopping: Cell::new(false),
             busy: RefCell::default(),
             finished: Signal::default(),
@@ -66,12 +70,22 @@ impl Workload {
     /// Sets clients to work on a new partition. Some partitions lack a kind of client, so that they fall idle.
     pub fn start_on(self: &Rc<Self>, id: PartitionId, topic: &str) {
         let name = format!("{topic}-{}", id.index);
-        let (compacted, forfeited) = (topic == COMPACTED, topic == RECKLESS);
-        let log = LogHistory { name: name.clone(), compacted, forfeited, ..LogHistory::default() };
+        let (compacted, transacted, forfeited) =
+            (is_compacted(topic), TRANSACTED.contains(&topic), topic == RECKLESS);
+        let log =
+            LogHistory { name: name.clone(), compacted, transacted, forfeited, ..LogHistory::default() };
         self.history.borrow_mut().logs.insert(id, log);
         let target = self.target(id, topic);
-        self.start(format!("the idempotent producer of {name}"), producers::idempotent(target.clone()));
         self.start(format!("the consumer of {name}"), consumers::follow(target.clone()));
+        if transacted {
+            self.transacted.borrow_mut().push((id, topic.into()));
+            if topic == TRANSACTED[0] {
+                self.history.borrow_mut().transactors.entry(name.clone()).or_default();
+                self.start(format!("transactional id {name}"), transactors::keep_transacting(target, name));
+            }
+            return;
+        }
+        self.start(format!("the idempotent producer of {name}"), producers::idempotent(target.clone()));
         match within(0..4) {
             0 => {}
             kind => self.start(format!("the plain producer of {name}"), producers::plain(target, kind == 1)),
@@ -109,8 +123,11 @@ impl Workload {
     /// Reads these partitions whole, and then every group's offset of `committed`.
     pub async fn drain(self: &Rc<Self>, targets: Vec<Target>, committed: &Target) {
         for target in targets {
-            let name = format!("the last reader of {}", target.log().name);
-            self.start(name, consumers::drain(target));
+            let name = target.log().name.clone();
+            self.start(format!("the last reader of {name}"), consumers::drain(target.clone()));
+            if self.history.borrow().transactors.contains_key(&name) {
+                self.start(format!("the last instance of {name}"), transactors::read_last(target, name));
+            }
         }
         for group in self.history.borrow().groups.keys() {
             self.start(
@@ -149,7 +166,8 @@ impl Target {
     /// Notes a record as about to be sent.
     fn new_value(&self, producer: Option<i64>, acks_all: bool) -> (Value, u8) {
         let (mut log, key) = (self.log(), within(0..KEYS) as u8);
-        log.sends.push(Send { producer, acks_all, key, outcome: Outcome::Unknown });
+        let is_open = log.transacted;
+        log.sends.push(Send { producer, acks_all, key, is_open, outcome: Outcome::Unknown });
         (log.sends.len() - 1, key)
     }
 

@@ -16,36 +16,40 @@ use crate::platform::{Platform, timeout};
 use crate::record::{BatchBuilder, Codec};
 use crate::simulation::dice::{one_in, pause, within};
 use crate::simulation::history::{Outcome, Value};
-use crate::types::Offset;
+use crate::types::{Author, Offset};
 
 /// As many as a broker remembers of a producer.
 const IN_FLIGHT_MAX: usize = 5;
 
-struct Batch {
-    values: Range<Value>,
-    request: ProduceRequest,
+pub struct Batch {
+    pub values: Range<Value>,
+    pub request: ProduceRequest,
     /// If it has been sent on the present connection.
     ticket: Option<Ticket<ProduceRequest>>,
 }
 
 impl Batch {
-    /// `producer` is an id and the batch's sequence.
-    fn new(target: &Target, producer: Option<(i64, i32)>, acks_all: bool) -> Self {
+    /// `producer` has the batch's sequence.
+    pub fn new(target: &Target, producer: Option<(Author, i32)>, acks_all: bool) -> Self {
         let (mut bytes, first) = (BytesMut::new(), target.log().sends.len());
         let mut builder = BatchBuilder::new(&mut bytes);
-        if let Some((id, sequence)) = producer {
-            builder.producer(id, 0, sequence);
+        match producer {
+            Some((author, sequence)) if target.log().transacted => builder.in_transaction(author, sequence),
+            Some((author, sequence)) => builder.producer(author.id, author.epoch, sequence),
+            None => {}
         }
         let values = first..first + within(1..4);
         for _ in values.clone() {
-            let (value, key) = target.new_value(producer.map(|(id, _)| id), acks_all);
+            let (value, key) = target.new_value(producer.map(|(author, _)| author.id), acks_all);
             builder.record(Sim::wall_ms(), Some(&[key]), Some(&[&target.payload(value)]));
         }
         builder.finish(Codec::None);
         let data =
             PartitionProduceData::default().with_index(target.id.index).with_records(Some(bytes.freeze()));
-        let topic =
-            TopicProduceData::default().with_topic_id(target.id.topic.0).with_partition_data(vec![data]);
+        let topic = TopicProduceData::default()
+            .with_name(target.topic.clone())
+            .with_topic_id(target.id.topic.0)
+            .with_partition_data(vec![data]);
         let request = ProduceRequest::default()
             .with_acks(if acks_all { -1 } else { 1 })
             .with_timeout_ms(within(300..3000) as i32)
@@ -54,7 +58,7 @@ impl Batch {
     }
 
     /// Writes down a success, and returns the error code.
-    fn note(&self, target: &Target, response: &ProduceResponse) -> i16 {
+    pub fn note(&self, target: &Target, response: &ProduceResponse) -> i16 {
         let answer = &response.responses[0].partition_responses[0];
         if answer.error_code != 0 {
             assert_eq!(answer.base_offset, -1, "error {} came with an offset", answer.error_code);
@@ -124,7 +128,7 @@ async fn run_producer(client: &mut LeaderClient, id: i64) {
     while target.exists() {
         let wanted = if one_in(4) { within(1..IN_FLIGHT_MAX + 1) } else { 1 };
         while pending.len() < wanted && batches_left > 0 && target.wants_more() {
-            let batch = Batch::new(&target, Some((id, sequence)), true);
+            let batch = Batch::new(&target, Some((Author { id, epoch: 0 }, sequence)), true);
             (sequence, batches_left) = (sequence + batch.values.len() as i32, batches_left - 1);
             pending.push_back(batch);
         }

@@ -6,9 +6,9 @@ use super::plan::Group;
 use super::{Halt, swap};
 use crate::platform::{BLOCK_BYTES, DirectFile, Platform, Writes};
 use crate::record::BatchHeader;
-use crate::storage::Log;
-use crate::storage::folder::{LOG, OFFSET_INDEX, TIME_INDEX};
+use crate::storage::folder::{ABORTED_INDEX, LOG, OFFSET_INDEX, TIME_INDEX};
 use crate::storage::layout::Segment;
+use crate::storage::{AbortedEntry, Log};
 use crate::types::Position;
 
 const WRITE_BYTES: usize = 1 << 20;
@@ -38,11 +38,13 @@ impl<'a, P: Platform> Draft<'a, P> {
         Ok(Self { log, segment, file, written: Position(0), unwritten: Vec::new(), floor_bytes })
     }
 
-    pub async fn push(&mut self, batch: &[u8]) -> Result<(), Halt> {
+    /// `aborted` is the transaction that the batch is the abort marker of.
+    pub async fn push(&mut self, batch: &[u8], aborted: Option<AbortedEntry>) -> Result<(), Halt> {
         if u32::try_from((self.segment.size + batch.len()).0).is_err() {
             return Err(io::Error::other("a segment would grow past 4 GiB").into());
         }
         self.segment.push(BatchHeader::at(batch).expect("a whole batch"), self.segment.appended_ms);
+        aborted.into_iter().for_each(|entry| self.segment.aborted.push(entry));
         self.unwritten.extend_from_slice(batch);
         if self.unwritten.len() >= WRITE_BYTES {
             self.write(self.unwritten.len() / BLOCK_BYTES * BLOCK_BYTES).await?;
@@ -75,8 +77,8 @@ impl<'a, P: Platform> Draft<'a, P> {
         let path = |extension| swap::path(&log.folder, segment.base, segment.generation, extension);
         segment.offsets.store::<P>(&path(OFFSET_INDEX)).await?;
         segment.times.store::<P>(&path(TIME_INDEX)).await?;
-        segment.offsets.mark_stored(segment.offsets.pending.len());
-        segment.times.mark_stored(segment.times.pending.len());
+        segment.aborted.store::<P>(&path(ABORTED_INDEX)).await?;
+        segment.mark_stored(&segment.clone());
         P::sync(&log.folder.0).await?;
         Ok(segment)
     }

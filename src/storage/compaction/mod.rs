@@ -4,6 +4,8 @@
 //! many keys as fit in memory. Then it rewrites the segments up to there, oldest first, merging small ones.
 //! A rewritten segment ends with the batch that ended it before, even if that is now empty, so a reader in a
 //! gap always finds a next batch. So does a producer's last batch stay, for a replica that copies the log.
+//!
+//! Aborted records go, and displace no others. A marker stays for as long as any batch of its transaction does.
 
 mod draft;
 mod keys;
@@ -12,6 +14,7 @@ mod sieve;
 pub(super) mod swap;
 
 use std::cell::Cell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::ops::Range;
 use std::rc::Rc;
@@ -19,9 +22,9 @@ use std::rc::Rc;
 use bytes::Bytes;
 
 use super::layout::Segment;
-use super::{Log, ReadError, ReadLimits, Store};
+use super::{AbortedEntry, Log, ReadError, ReadLimits, Store};
 use crate::platform::Platform;
-use crate::record::{Inflater, Malformed, Records, batches};
+use crate::record::{BatchHeader, Inflater, Malformed, Records, batches};
 use crate::types::Offset;
 use draft::Draft;
 use keys::Keys;
@@ -66,7 +69,7 @@ impl<P: Platform> Compactor<P> {
         Self { store, inflater: Inflater::default(), keys_bytes }
     }
 
-    /// Compacts what lies below `committed`, if the topic's settings say that it is time.
+    /// Compacts what is stable below `committed`, if the topic's settings say that it is time.
     pub async fn compact(&self, log: &Rc<Log<P>>, committed: Offset, tombstones: Tombstones) {
         let (config, now_ms) = (log.state.borrow().config.clone(), P::wall_ms());
         if !config.compact || log.is_damaged() || log.is_retired() {
@@ -76,7 +79,8 @@ impl<P: Platform> Compactor<P> {
             log.roll();
         }
         let sealed = log.state.borrow().frontier.segment;
-        let Some(end) = plan::due(&log.layout(), &config, committed.min(sealed), now_ms, tombstones) else {
+        let limit = log.transactions().stable_below(committed).min(sealed);
+        let Some(end) = plan::due(&log.layout(), &config, limit, now_ms, tombstones) else {
             return;
         };
         let (name, before) = (log.folder.0.display(), log.size_bytes());
@@ -111,9 +115,11 @@ impl<P: Platform> Compactor<P> {
             keyless: Cell::new(0),
         };
         let groups = plan::groups(&log.layout(), reach, config.segment_bytes);
+        // The producers of which a batch has been kept since their last marker.
+        let mut unended = BTreeSet::new();
         for group in groups {
             let draft = Draft::begin(log, &group).await?;
-            let swap = match self.rewrite(source, &group, &sieve, draft).await {
+            let swap = match self.rewrite(source, &group, &sieve, &mut unended, draft).await {
                 Ok(segment) => swap::Swap {
                     segment,
                     end: group.offsets.end,
@@ -149,7 +155,10 @@ impl<P: Platform> Compactor<P> {
     ) -> Result<Offset, Halt> {
         let from = left.start;
         while !left.is_empty() {
-            for batch in batches(&source.read(&mut left).await?) {
+            let piece = source.read(&mut left).await?;
+            for batch in batches(&piece.batches)
+                .filter(|it| !it.header.is_control() && piece.aborting(it.header).is_none())
+            {
                 let expanded = self.inflater.expand::<P>(batch.header, batch.body()).await?;
                 for (count, record) in Records::new(&expanded.body).enumerate() {
                     let record = record?;
@@ -171,6 +180,7 @@ impl<P: Platform> Compactor<P> {
         source: &Source<'_, P>,
         group: &Group,
         sieve: &Sieve<'_>,
+        unended: &mut BTreeSet<i64>,
         mut draft: Draft<'_, P>,
     ) -> Result<Segment, Halt> {
         let mut left = group.offsets.start.max(source.log.start())..group.offsets.end;
@@ -178,11 +188,21 @@ impl<P: Platform> Compactor<P> {
             return Err(Halt::Unread);
         }
         while !left.is_empty() {
-            for batch in batches(&source.read(&mut left).await?) {
-                let must_stay = batch.header.next_offset() == group.offsets.end
-                    || source.log.derived.borrow().rests_on(batch.header, source.committed);
-                if let Some(kept) = sieve.sift::<P>(batch, must_stay, &self.inflater).await? {
-                    draft.push(&kept).await?;
+            let piece = source.read(&mut left).await?;
+            for batch in batches(&piece.batches) {
+                let (header, aborted) = (batch.header, piece.aborting(batch.header));
+                // A busy producer's latest batches are all beyond the watermark that the compaction began with.
+                let committed = source.committed.max(source.log.settled.get());
+                let must_stay = (header.is_control() && unended.remove(&header.author().id))
+                    || header.next_offset() == group.offsets.end
+                    || source.log.derived.borrow().rests_on(header, committed);
+                if let Some(kept) =
+                    sieve.sift::<P>(batch, must_stay, aborted.is_some(), &self.inflater).await?
+                {
+                    unended.extend(
+                        (header.is_transactional() && !header.is_control()).then(|| header.author().id),
+                    );
+                    draft.push(&kept, aborted.filter(|_| header.is_control())).await?;
                 }
             }
         }
@@ -200,15 +220,32 @@ struct Source<'a, P: Platform> {
 
 impl<P: Platform> Source<'_, P> {
     /// The next batches of `left`, which then starts after them. Empty if memory is short just now.
-    async fn read(&self, left: &mut Range<Offset>) -> Result<Bytes, ReadError> {
+    async fn read(&self, left: &mut Range<Offset>) -> Result<Piece, ReadError> {
         let limits = ReadLimits { below: left.end, max_bytes: READ_BYTES, at_least_one: true };
-        let read = self.log.read(left.start, limits).await?.joined();
+        let (fetched, aborted) = self.log.read_with_aborted(left.start, limits).await?;
         if self.log.cuts.get() != self.cuts {
             return Err(ReadError::Gone);
         }
-        if let Some(last) = batches(&read).last() {
-            left.start = last.header.next_offset();
+        if fetched.bytes > 0 {
+            left.start = fetched.next;
         }
-        Ok(read)
+        let aborted = aborted.into_iter().map(|entry| ((entry.producer(), entry.span().start), entry));
+        Ok(Piece { batches: fetched.joined(), aborted: aborted.collect() })
+    }
+}
+
+struct Piece {
+    batches: Bytes,
+    /// By producer id and first offset.
+    aborted: BTreeMap<(i64, Offset), AbortedEntry>,
+}
+
+impl Piece {
+    /// The aborted transaction that one of the batches is part of.
+    fn aborting(&self, header: &BatchHeader) -> Option<AbortedEntry> {
+        let (producer, offset) = (header.author().id, header.first_offset());
+        let (_, latest) = self.aborted.range(..=(producer, offset)).next_back()?;
+        (header.is_transactional() && latest.producer() == producer && latest.span().contains(&offset))
+            .then_some(*latest)
     }
 }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::config::TopicConfig;
+use crate::storage::aborted::ABORTED_MAX;
 use crate::storage::layout::{Layout, Segment};
 use crate::types::{Offset, Position};
 
@@ -24,6 +25,7 @@ impl Tombstones {
 pub struct Group {
     pub offsets: Range<Offset>,
     pub bytes: u64,
+    aborted: usize,
     /// The new segment's.
     pub generation: u32,
     pub appended_ms: i64,
@@ -71,16 +73,19 @@ pub fn due(
 pub fn groups(layout: &Layout, reach: Offset, segment_bytes: u64) -> Vec<Group> {
     let mut groups: Vec<Group> = Vec::new();
     for (segment, end) in sealed(layout).take_while(|(segment, _)| segment.base < reach) {
-        let (bytes, appended_ms) = (segment.size.0, segment.appended_ms);
+        let (bytes, aborted, appended_ms) = (segment.size.0, segment.aborted.count(), segment.appended_ms);
         match groups.last_mut() {
             Some(group)
-                if group.bytes + bytes <= segment_bytes && end - group.offsets.start <= i32::MAX.into() =>
+                if group.bytes + bytes <= segment_bytes
+                    && group.aborted + aborted <= ABORTED_MAX
+                    && end - group.offsets.start <= i32::MAX.into() =>
             {
                 (group.offsets.end, group.bytes, group.appended_ms) = (end, group.bytes + bytes, appended_ms);
+                group.aborted += aborted;
             }
             _ => {
                 let generation = segment.generation.checked_add(1).unwrap_or(1);
-                groups.push(Group { offsets: segment.base..end, bytes, generation, appended_ms });
+                groups.push(Group { offsets: segment.base..end, bytes, aborted, generation, appended_ms });
             }
         }
     }

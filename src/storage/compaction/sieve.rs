@@ -21,11 +21,12 @@ pub struct Sieve<'a> {
 }
 
 impl Sieve<'_> {
-    /// What is left of a batch. One that `must_stay` is kept even without records.
+    /// What is left of a batch. One that `must_stay` is kept even without records, or whole if it is a marker.
     pub async fn sift<'b, P: Platform>(
         &self,
         batch: Batch<'b>,
         must_stay: bool,
+        is_aborted: bool,
         inflater: &Inflater,
     ) -> Result<Option<Cow<'b, [u8]>>, Malformed> {
         let header = batch.header;
@@ -48,8 +49,12 @@ impl Sieve<'_> {
                 P::share_core().await;
             }
             let record = record?;
-            let verdict = stays(&record);
-            has_tombstones |= verdict && record.value.is_none();
+            // A marker that nothing needs any longer goes as a tombstone does.
+            let (verdict, is_tombstone) = match header.is_control() {
+                true => (must_stay || !tombstones_go, !must_stay),
+                false => (!is_aborted && stays(&record), record.value.is_none()),
+            };
+            has_tombstones |= verdict && is_tombstone;
             self.keyless.update(|count| count + u64::from(!verdict && record.key.is_none()));
             verdicts.push(verdict);
         }

@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use crate::platform::Platform;
 use crate::storage::Log;
-use crate::storage::folder::{self, Folder, SEGMENT_FILES};
+use crate::storage::folder::{self, ABORTED_INDEX, Folder, POSSIBLE_FILES};
 use crate::storage::layout::{Layout, Segment};
 use crate::types::Offset;
 
@@ -29,7 +29,7 @@ pub fn path(folder: &Folder, base: Offset, generation: u32, extension: &str) -> 
 
 pub async fn discard<P: Platform>(log: &Log<P>, base: Offset, generation: u32) -> io::Result<()> {
     let Some(_files) = log.hold_files().await else { return Ok(()) };
-    for extension in SEGMENT_FILES {
+    for extension in POSSIBLE_FILES {
         P::remove(&path(&log.folder, base, generation, extension)).await?;
     }
     Ok(())
@@ -52,10 +52,15 @@ impl Swap {
     pub async fn carry_out<P: Platform>(&self, log: &Rc<Log<P>>) -> io::Result<()> {
         let (folder, base) = (&log.folder, self.segment.base);
         let reads = log.exclude_reads().await;
-        for extension in SEGMENT_FILES {
-            P::rename(&path(folder, base, self.segment.generation, extension), &folder.file(base, extension))
-                .await?;
+        for extension in POSSIBLE_FILES {
+            let file = folder.file(base, extension);
+            if extension == ABORTED_INDEX && self.segment.aborted.count() == 0 {
+                P::remove(&file).await?;
+            } else {
+                P::rename(&path(folder, base, self.segment.generation, extension), &file).await?;
+            }
         }
+        log.swaps.update(|swaps| swaps + 1);
         let sources = {
             let state = &mut *log.state.borrow_mut();
             state.tail.evict_below(self.end);

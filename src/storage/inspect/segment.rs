@@ -10,7 +10,7 @@ use super::{Contents, Finding, Inspector, name_of};
 use crate::platform::{Platform, read_if_present};
 use crate::record::{Batch, BatchHeader, HEADER_BYTES, Records};
 use crate::storage::Damage;
-use crate::storage::folder::{OFFSET_INDEX, TIME_INDEX};
+use crate::storage::folder::{ABORTED_INDEX, OFFSET_INDEX, TIME_INDEX};
 use crate::storage::index::{Entry, OffsetEntry, TimeEntry};
 use crate::storage::layout::{Layout, Segment};
 use crate::storage::writer::PADDING;
@@ -88,6 +88,11 @@ impl Inspector<'_> {
                 || layout.is_none_or(|(layout, _)| layout.may_follow(end, first))
         };
         let mut indexes = if base.is_some() { Indexes::load::<P>(path).await? } else { Indexes::default() };
+        if let Some(segment) = marked
+            && let Err(error) = segment.aborted.entries::<P>(&path.with_extension(ABORTED_INDEX)).await
+        {
+            self.problem(error);
+        }
         let length = P::length(path).await?;
 
         let (mut at, mut bytes) = (Position(0), Bytes::new());

@@ -7,6 +7,7 @@ mod damage;
 mod follower;
 mod follower_crashes;
 mod removal;
+mod transactions;
 
 use std::cell::{Cell, RefCell};
 use std::ops::Range;
@@ -22,7 +23,7 @@ use super::*;
 use crate::config::TopicConfig;
 use crate::platform::Platform;
 use crate::platform::sim::{Disk, Faults, START_MS, Sim};
-use crate::record::{BatchBuilder, BatchHeader, Codec, Records, ValidBatch, batches};
+use crate::record::{BatchBuilder, BatchHeader, Codec, Marker, Records, ValidBatch, batches};
 use crate::types::{LeaderEpoch, Offset, PartitionId, TopicId};
 
 /// Long enough for every background job to finish.
@@ -32,7 +33,7 @@ const SETTLE: Duration = Duration::from_secs(5);
 struct Seen(Vec<Range<i64>>);
 
 impl Derived for Seen {
-    fn observe(&mut self, header: &BatchHeader, _: i64) {
+    fn observe(&mut self, header: &BatchHeader, _: Option<Marker>, _: i64) {
         self.0.push(header.first_offset().0..header.next_offset().0);
     }
 

@@ -14,6 +14,8 @@ mod quorum;
 mod replicas;
 pub mod secured;
 mod topics;
+mod transaction_tools;
+mod transactions;
 mod users;
 
 use std::ops::RangeInclusive;
@@ -23,6 +25,7 @@ use kafka_protocol::protocol::Request;
 
 use crate::probe::Probe;
 pub use members::await_coordinators;
+pub use transactions::await_transaction_coordinators;
 
 pub struct Script {
     pub name: &'static str,
@@ -94,6 +97,19 @@ pub fn all() -> Vec<Script> {
         script::<DescribeGroupsRequest>("describe groups", group_admin::describe),
         script::<ListGroupsRequest>("list groups", group_admin::list),
         script::<DeleteGroupsRequest>("delete groups", group_admin::delete),
+        script::<InitProducerIdRequest>("transactional ids", transactions::initialize),
+        script::<AddPartitionsToTxnRequest>("add partitions", transactions::add_partitions),
+        script::<AddOffsetsToTxnRequest>("add offsets", transactions::add_offsets),
+        script::<ProduceRequest>("transactional produce", transactions::produce),
+        script::<TxnOffsetCommitRequest>("transactional offsets", transactions::commit_offsets),
+        script::<EndTxnRequest>("end transaction", transactions::end),
+        script::<EndTxnRequest>("transaction timeout", transactions::time_out).since(4),
+        script::<FetchRequest>("committed fetch", transactions::fetch),
+        script::<ListOffsetsRequest>("committed offsets", transactions::list_offsets).since(2),
+        script::<DescribeProducersRequest>("describe producers", transaction_tools::describe_producers),
+        script::<DescribeTransactionsRequest>("describe transactions", transaction_tools::describe),
+        script::<ListTransactionsRequest>("list transactions", transaction_tools::list),
+        script::<WriteTxnMarkersRequest>("write markers", transaction_tools::write_markers),
         script::<SaslHandshakeRequest>("handshake", users::needless_handshake),
         script::<SaslAuthenticateRequest>("authenticate", users::needless_login),
         script::<AlterUserScramCredentialsRequest>("alter users", users::alter),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use futures_util::future::join_all;
-use kafka_protocol::ResponseError::{CoordinatorLoadInProgress, GroupIdNotFound};
+use kafka_protocol::ResponseError::GroupIdNotFound;
 use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
 use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 use kafka_protocol::messages::list_groups_response::ListedGroup;
@@ -47,16 +47,8 @@ pub async fn list_groups<P: Platform>(call: &Call<P>, request: ListGroupsRequest
     ListGroupsResponse::default().with_groups(groups.collect())
 }
 
-/// A damaged partition does not hide the groups of the others.
 async fn list<P: Platform>(owner: Rc<Shard<P>>) -> Outcome<Vec<Listed>> {
-    let mut listed = Vec::new();
-    for coordinator in owner.groups.all() {
-        if coordinator.ask(|groups, _| listed.extend(groups.list())).await == Err(CoordinatorLoadInProgress) {
-            return Err(CoordinatorLoadInProgress);
-        }
-        P::share_core().await;
-    }
-    Ok(listed)
+    owner.groups.gather(|groups, listed| listed.extend(groups.list())).await
 }
 
 fn distinct(ids: Vec<GroupId>) -> impl Iterator<Item = GroupId> {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use kafka_protocol::ResponseError::UnstableOffsetCommit;
 use kafka_protocol::messages::offset_fetch_response::{
     OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions,
     OffsetFetchResponseTopic, OffsetFetchResponseTopics,
@@ -26,7 +27,7 @@ pub async fn offset_fetch<P: Platform>(call: &Call<P>, request: OffsetFetchReque
     for group in request.groups.into_iter().filter(|group| seen.insert(group.group_id.clone())) {
         let asked =
             group.topics.map(|all| distinct(all.into_iter().map(|it| (it.name, it.partition_indexes))));
-        let found = fetch(call, &group.group_id, asked).await;
+        let found = fetch(call, &group.group_id, asked, request.require_stable).await;
         let answer =
             OffsetFetchResponseGroup::default().with_group_id(group.group_id).with_error_code(code(&found));
         let topics = found.unwrap_or_default().into_iter().map(|(name, partitions)| {
@@ -51,7 +52,7 @@ pub async fn offset_fetch<P: Platform>(call: &Call<P>, request: OffsetFetchReque
 
 async fn of_one_group<P: Platform>(call: &Call<P>, request: OffsetFetchRequest) -> OffsetFetchResponse {
     let asked = request.topics.map(|all| distinct(all.into_iter().map(|it| (it.name, it.partition_indexes))));
-    let found = fetch(call, &request.group_id, asked.clone()).await;
+    let found = fetch(call, &request.group_id, asked.clone(), request.require_stable).await;
     let found = match found {
         Ok(found) => found,
         // Version 1 has no error for the whole group. Without one, a consumer would believe that it has no offsets.
@@ -94,18 +95,18 @@ async fn fetch<P: Platform>(
     call: &Call<P>,
     group_id: &str,
     asked: Option<Topics<i32>>,
+    requires_stable: bool,
 ) -> Outcome<Topics<(i32, Outcome<Committed>)>> {
     call.permit(Kind::Group, group_id)?;
     let wants_all = asked.is_none();
-    let found =
-        route::ask(&call.shard, group_id, |_, groups, id, _| Ok(look_up(groups.offsets(id), asked))).await?;
+    let found = route::ask(&call.shard, group_id, move |_, groups, id, _| {
+        Ok(look_up(groups.offsets(id), asked, requires_stable))
+    })
+    .await?;
     let visible = found.into_iter().filter(|(name, _)| !wants_all || call.is_permitted(Kind::Topic, name));
     let answers = visible.map(|(name, partitions)| {
         let permitted = call.permit(Kind::Topic, &name);
-        (
-            name,
-            partitions.into_iter().map(|(index, committed)| (index, permitted.map(|()| committed))).collect(),
-        )
+        (name, partitions.into_iter().map(|(index, committed)| (index, permitted.and(committed))).collect())
     });
     Ok(answers.collect())
 }
@@ -119,20 +120,28 @@ fn absent() -> Committed {
     Committed { offset: -1, leader_epoch: -1, ..Committed::default() }
 }
 
-fn look_up(offsets: &Offsets, asked: Option<Topics<i32>>) -> Topics<(i32, Committed)> {
-    let Some(asked) = asked else {
+fn look_up(
+    offsets: &Offsets,
+    asked: Option<Topics<i32>>,
+    requires_stable: bool,
+) -> Topics<(i32, Outcome<Committed>)> {
+    let all = || {
         let mut topics: Topics<_> = Vec::new();
-        for ((topic, index), committed) in offsets.iter() {
+        for (topic, index) in offsets.partitions(requires_stable) {
             match topics.last_mut().filter(|(last, _)| last == topic) {
-                Some((_, partitions)) => partitions.push((*index, committed.clone())),
-                None => topics.push((topic.clone(), vec![(*index, committed.clone())])),
+                Some((_, indexes)) => indexes.push(*index),
+                None => topics.push((topic.clone(), vec![*index])),
             }
         }
-        return topics;
+        topics
     };
-    let absent = absent();
-    let topics = asked.into_iter().map(|(topic, indexes)| {
-        let find = |index| (index, offsets.get(&(topic.clone(), index)).unwrap_or(&absent).clone());
+    let topics = asked.unwrap_or_else(all).into_iter().map(|(topic, indexes)| {
+        let find = |index| match (topic.clone(), index) {
+            partition if requires_stable && offsets.is_pending(&partition) => {
+                (index, Err(UnstableOffsetCommit))
+            }
+            partition => (index, Ok(offsets.get(&partition).cloned().unwrap_or_else(absent))),
+        };
         (topic.clone(), indexes.into_iter().map(find).collect())
     });
     topics.collect()

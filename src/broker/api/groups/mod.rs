@@ -11,13 +11,13 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::StrBytes;
 
-use super::{Call, Reply, coordinators};
+pub use commit::txn_offset_commit;
+
+use super::{Call, Outcome, Reply, code, coordinators};
 use crate::coordinator::Caller;
 use crate::platform::Platform;
 use crate::protocol::{BadRequest, RawRequest};
 use crate::security::Kind;
-
-type Outcome<T = ()> = Result<T, ResponseError>;
 
 pub fn start<P: Platform>(mut call: Call<P>, raw: &RawRequest) -> Result<BoxedLocal<Reply>, BadRequest> {
     // A join or a sync may wait for minutes, and must not hold its request's memory meanwhile.
@@ -44,10 +44,6 @@ fn caller(member_id: &str, instance_id: &Option<StrBytes>) -> Caller {
 
 fn copied(text: &Option<StrBytes>) -> Option<String> {
     text.as_deref().map(str::to_owned)
-}
-
-fn code<T>(outcome: &Outcome<T>) -> i16 {
-    outcome.as_ref().err().map_or(0, ResponseError::code)
 }
 
 /// A group that the client may use. The empty id is allowed only where offsets are stored or read, which old clients did under it.

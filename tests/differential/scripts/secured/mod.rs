@@ -7,6 +7,7 @@ mod groups;
 mod logins;
 mod rules;
 mod topics;
+mod transactions;
 
 use kafka_protocol::messages::*;
 
@@ -57,6 +58,16 @@ pub fn all() -> Vec<Script> {
         script::<DescribeGroupsRequest>("secured describe groups", groups::describe),
         script::<ListGroupsRequest>("secured list groups", groups::list),
         script::<DeleteGroupsRequest>("secured delete groups", groups::delete),
+        script::<InitProducerIdRequest>("secured transactional ids", transactions::initialize).since(5),
+        script::<ProduceRequest>("secured transactional produce", transactions::produce).since(12),
+        script::<AddPartitionsToTxnRequest>("secured add partitions", transactions::add_partitions),
+        script::<AddOffsetsToTxnRequest>("secured add offsets", transactions::add_offsets),
+        script::<TxnOffsetCommitRequest>("secured transactional offsets", transactions::commit_offsets),
+        script::<EndTxnRequest>("secured end transaction", transactions::end),
+        script::<WriteTxnMarkersRequest>("secured write markers", transactions::write_markers),
+        script::<DescribeProducersRequest>("secured describe producers", transactions::describe_producers),
+        script::<DescribeTransactionsRequest>("secured describe transactions", transactions::describe),
+        script::<ListTransactionsRequest>("secured list transactions", transactions::list),
         script::<CreateAclsRequest>("secured create acls", rules::create),
         script::<DescribeAclsRequest>("secured describe acls", rules::describe),
         script::<DeleteAclsRequest>("secured delete acls", rules::delete),
