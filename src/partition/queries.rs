@@ -111,7 +111,8 @@ impl<P: Platform> Partition<P> {
             },
         };
         let end = isolation.end(self.watermarks());
-        match found.filter(|found| found.timestamp == -1 || found.offset < end) {
+        let found = found.filter(|found| found.timestamp == -1 || found.offset < end);
+        match found {
             None if is_behind => Err(ResponseError::OffsetNotAvailable),
             _ => Ok(found.map(|it| (it, self.log.epoch_at(it.offset).unwrap_or(self.leader_epoch())))),
         }

@@ -75,7 +75,7 @@ fn assert_caught(bug: Bug, sign: &str, known_seed: u64) {
 
 #[test]
 fn a_skipped_sync_is_caught() {
-    assert_caught(Bug::SkipSync, "history", 26);
+    assert_caught(Bug::SkipSync, "history", 417);
 }
 
 #[test]
@@ -96,7 +96,7 @@ fn a_follower_without_producer_state_is_caught() {
 
 #[test]
 fn admitting_a_stale_broker_epoch_is_caught() {
-    assert_caught(Bug::AdmitStaleBroker, "P1", 2);
+    assert_caught(Bug::AdmitStaleBroker, "P1", 1);
 }
 
 #[test]
@@ -106,7 +106,7 @@ fn not_waiting_for_a_proposed_follower_is_caught() {
 
 #[test]
 fn overlooking_divergence_is_caught() {
-    assert_caught(Bug::OverlookDivergence, "P3", 10);
+    assert_caught(Bug::OverlookDivergence, "P3", 4);
 }
 
 #[test]
@@ -116,5 +116,5 @@ fn a_stable_offset_that_is_one_too_high_is_caught() {
 
 #[test]
 fn electing_a_replica_that_is_behind_is_caught() {
-    assert_caught(Bug::ElectAnyone, "P4: a leader", 4);
+    assert_caught(Bug::ElectAnyone, "P4: a leader", 3);
 }

@@ -6,6 +6,7 @@ use std::net::TcpStream;
 
 use crate::cluster::Addresses;
 use crate::harness::{Broker, eventually, weirlog};
+use crate::transactor::Transactor;
 use crate::wire::batch;
 
 const LISTEN: &str = "weirlog.admin.listen=127.0.0.1:0";
@@ -37,6 +38,28 @@ fn sum(broker: &Broker, prefix: &str) -> f64 {
 fn run(broker: &Broker, line: &str) {
     let output = weirlog().args(line.split(' ')).args(["--bootstrap", &broker.address]).output().unwrap();
     assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
+}
+
+#[test]
+fn transactions_are_counted_by_their_outcome_and_an_open_one_has_an_age() {
+    let broker = Broker::with(&[LISTEN, "transaction.state.log.num.partitions=2"]);
+    let mut client = broker.client();
+    client.create("t", 1, &[]);
+    let mut writer = Transactor::new(&mut client, "writer");
+    for commits in [true, true, false] {
+        writer.write(&mut client, "t", 0, 0, "x");
+        writer.end(&mut client, commits);
+    }
+    let slow = Transactor::with_timeout(&mut client, "slow", 1);
+    client.call(3, &slow.adding("t", &[0]));
+    slow.until_complete(&mut client);
+    let count = |outcome| sum(&broker, &format!("weirlog_transactions_total{{outcome=\"{outcome}\""));
+    assert_eq!(["committed", "aborted", "timed_out"].map(count), [2.0, 1.0, 1.0]);
+    let open =
+        || ["weirlog_transactions_open", "weirlog_oldest_open"].map(|series| sum(&broker, series) > 0.0);
+    assert_eq!(open(), [false; 2]);
+    writer.write(&mut client, "t", 0, 0, "x");
+    eventually("it is open, and has an age", || (open() == [true; 2]).then_some(()));
 }
 
 #[test]

@@ -70,6 +70,25 @@ fn an_open_transaction_stays_hidden_through_any_restart_and_then_commits_whole()
 }
 
 #[test]
+fn a_late_request_cannot_reach_into_the_next_transaction() {
+    let (broker, mut client) = start(&[], &[]);
+    let mut writer = Transactor::new(&mut client, "id");
+    writer.write(&mut client, "t", 0, 0, "first");
+    writer.end(&mut client, true);
+    writer.write(&mut client, "t", 0, 0, "second");
+    let late = writer.at(writer.epoch - 1);
+    assert_eq!(client.call(5, &late.ending(true)).error_code, 90);
+    let added = client.call(3, &late.adding("t", &[1])).results_by_topic_v3_and_below;
+    assert_eq!(added[0].results_by_partition[0].partition_error_code, 90);
+    for partition in [0, 1] {
+        let answer = client.call(12, &late.writing("t", partition, 0, "late"));
+        assert_eq!(answer.responses[0].partition_responses[0].error_code, 47);
+    }
+    writer.end(&mut client, false);
+    assert_eq!([0, 1].map(|partition| committed(&broker, partition)), ["first", ""]);
+}
+
+#[test]
 fn a_waiting_reader_wakes_when_a_transaction_ends_however_small_its_marker() {
     let (broker, mut client) = start(&[], &[]);
     let (mut writer, mut reader) = (Transactor::new(&mut client, "id"), broker.client());

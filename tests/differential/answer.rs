@@ -61,16 +61,14 @@ impl Answer {
 
     pub fn has_error(&self) -> bool {
         let Self::Parts(parts) = self else { return self.to_string() == "closed" };
-        parts
-            .iter()
-            .any(|(name, part)| name.ends_with("error_code") && part.to_string() != "0" || part.has_error())
+        parts.iter().any(|(name, part)| is_code(name) && part.to_string() != "0" || part.has_error())
     }
 
     /// Whether it refuses a topic, a group, the cluster or a transactional id for want of an ACL.
     pub fn has_denial(&self) -> bool {
         let Self::Parts(parts) = self else { return false };
         let denies = |code: &Self| matches!(&*code.to_string(), "29" | "30" | "31" | "53");
-        parts.iter().any(|(name, part)| name.ends_with("error_code") && denies(part) || part.has_denial())
+        parts.iter().any(|(name, part)| is_code(name) && denies(part) || part.has_denial())
     }
 
     pub fn mismatches(&self, subject: &Self, path: &str) -> Vec<Mismatch> {
@@ -100,6 +98,10 @@ impl fmt::Display for Answer {
             }
         }
     }
+}
+
+fn is_code(field: &str) -> bool {
+    matches!(field, ".error_code" | ".partition_error_code")
 }
 
 fn skip(rest: &mut &str, token: &str) -> bool {

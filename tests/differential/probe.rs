@@ -7,7 +7,8 @@ use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use kafka_protocol::messages::{
-    DeleteAclsResponse, DescribeAclsResponse, FetchResponse, SaslHandshakeResponse, TopicName,
+    DeleteAclsResponse, DescribeAclsResponse, DescribeTransactionsResponse, FetchResponse,
+    SaslHandshakeResponse, TopicName,
 };
 use kafka_protocol::protocol::{Request, StrBytes};
 use uuid::Uuid;
@@ -265,6 +266,9 @@ fn make_comparable(response: &mut dyn Any) {
         sort(&mut found.resources);
     } else if let Some(deleted) = response.downcast_mut::<DeleteAclsResponse>() {
         deleted.filter_results.iter_mut().for_each(|result| sort(&mut result.matching_acls));
+    } else if let Some(found) = response.downcast_mut::<DescribeTransactionsResponse>() {
+        let topics = found.transaction_states.iter_mut().flat_map(|state| &mut state.topics);
+        topics.for_each(|topic| topic.partitions.sort());
     } else if let Some(offered) = response.downcast_mut::<SaslHandshakeResponse>() {
         sort(&mut offered.mechanisms);
     }

@@ -48,7 +48,8 @@ type Outcome = Result<(Appended, Offset), Rejection>;
 pub async fn start<P: Network>(call: Call<P>, request: ProduceRequest) -> impl Future<Output = Reply> {
     let view = call.shard.view();
     let (acks, now_ms) = (request.acks, P::wall_ms());
-    let transactional_id = request.transactional_id.filter(|id| call.is_permitted(Kind::TransactionalId, id));
+    let transactional_id =
+        request.transactional_id.filter(|id| call.permit(Kind::TransactionalId, id).is_ok());
     let transactional = transactional_id.is_some();
     let terms = Terms { acks, transactional, now_ms, expansion_left_bytes: Cell::new(EXPANSION_MAX_BYTES) };
     let (mut scatter, mut held) = (Scatter::default(), Vec::new());
@@ -161,6 +162,10 @@ async fn accept<P: Platform>(
     route: Result<&Route, ResponseError>,
     data: PartitionProduceData,
 ) -> Result<(Place, ValidBatch), Rejection> {
+    let header = data.records.as_deref().and_then(BatchHeader::at);
+    if !terms.transactional && header.is_some_and(|it| it.is_plausible() && it.is_transactional()) {
+        return Err(ResponseError::TransactionalIdAuthorizationFailed.into());
+    }
     let route = route?;
     let place = route.place(data.index)?;
     if !(-1..=1).contains(&terms.acks) {
@@ -179,9 +184,6 @@ async fn accept<P: Platform>(
         expansion_left_bytes: &terms.expansion_left_bytes,
     };
     let batch = validate::<P>(data.records.unwrap_or_default(), &rules, &call.shard.inflater).await?;
-    if batch.header.is_transactional() && !terms.transactional {
-        return Err(ResponseError::TransactionalIdAuthorizationFailed.into());
-    }
     Ok((place, batch))
 }
 
