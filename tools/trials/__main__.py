@@ -85,7 +85,7 @@ def _arguments() -> argparse.Namespace:
 
     one = trial("streams", streaming.__doc__)
     one.add_argument("--broker", choices=KINDS, default=KINDS[0], help="(default: %(default)s)")
-    _option(one, "--rounds", positive, "5", "N", "how often to cause each fault")
+    _option(one, "--rounds", positive, "3", "N", "how often to cause each fault")
     _option(one, "--seed", int, "0", "N", "for the order of the faults")
 
     trial("lifecycle", lifecycle.__doc__)

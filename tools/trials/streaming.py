@@ -1,7 +1,7 @@
 """Kills the instances and brokers of an exactly-once Kafka Streams application, many times over.
 
-Every kill -9 or freeze falls while a transaction is open. A read_committed consumer must see each key's
-counts as 1, 2, 3 and so on, up to the number of its records in the input.
+Every kill -9 or freeze falls while a transaction is open. A read_committed consumer must see each
+key's counts as 1, 2, 3 and so on, up to the number of its records in the input.
 """
 
 import random
