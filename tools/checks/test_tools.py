@@ -42,6 +42,7 @@ OWN_DEFAULTS = {
     "socket.listen.backlog.size",
     "ssl.keystore.type",
     "ssl.truststore.type",
+    "transaction.state.log.min.isr",
 }
 # Kafka describes these only once they are set.
 THROTTLES = {
