@@ -58,3 +58,15 @@ fn an_unknown_folder_with_records_is_left_alone() {
     let (_, disk) = Sim::run(1, disk, Sim::remove(Path::new("/journal")));
     Setup::default().restart(disk, async |_| assert_eq!(folders().await, ["journal", "t-0", "t-1"]));
 }
+
+#[test]
+fn a_new_log_does_not_take_over_records_from_a_folder_without_a_name() {
+    let setup = Setup::default();
+    let disk = setup.on_new_disk(async |_| {
+        let namesakes = leaders_batch(0, 0, START_MS, vec![1]);
+        let bytes = [zerocopy::IntoBytes::as_bytes(&namesakes.header), &namesakes.body].concat();
+        Sim::write(Path::new(&segment(0, "log")), crate::types::Position(0), bytes).await.unwrap();
+        Sim::remove(Path::new("/t-0/partition.metadata")).await.unwrap();
+    });
+    setup.restart(disk, async |running| assert_whole(&running.unwrap().logs[0], 0).await);
+}
