@@ -18,6 +18,8 @@ use crate::cluster::OFFSETS_TOPIC;
 use crate::config::GroupConfig;
 use crate::types::TopicId;
 
+const NOTE_OVERHEAD_BYTES: usize = 64;
+
 type Outcome<T = ()> = Result<T, ResponseError>;
 
 /// A group, and how it is entered in the totals.
@@ -86,8 +88,8 @@ impl Groups {
         let is_new = commit.generation < 0 && self.found(id, step)?;
         let outcome = self.change_offsets(id, |group| group.commit(commit, batch_max_bytes, step));
         self.keep_if_used(id, is_new);
-        if let (Some(Ok(())), Some((author, _))) = (outcome, step.within) {
-            self.in_transaction.entry(author.id).or_default().insert(id.into());
+        if let Some((author, _)) = step.within.filter(|_| !step.records.is_empty()) {
+            self.note_pending(author.id, id.into());
         }
         outcome.ok_or(GroupIdNotFound)?
     }
@@ -167,6 +169,14 @@ impl Groups {
     fn forget_if_nothing(&mut self, id: &str) {
         if self.get(id).is_some_and(|group| group.is_vacant() && group.protocol_type.is_empty()) {
             self.forget(id);
+        }
+    }
+
+    /// The note outlives a group that is deleted meanwhile, so it counts by itself.
+    fn note_pending(&mut self, producer: i64, id: Arc<str>) {
+        let bytes = NOTE_OVERHEAD_BYTES + id.len();
+        if self.in_transaction.entry(producer).or_default().insert(id) {
+            self.bytes += bytes;
         }
     }
 
@@ -264,7 +274,7 @@ impl Machine for Groups {
         };
         self.forget_if_nothing(&id);
         if let Some(producer) = producer {
-            self.in_transaction.entry(producer).or_default().insert(id);
+            self.note_pending(producer, id);
         }
     }
 
@@ -282,6 +292,7 @@ impl Machine for Groups {
 
     fn end_transaction(&mut self, producer: i64, commits: bool) {
         for id in self.in_transaction.remove(&producer).unwrap_or_default() {
+            self.bytes -= NOTE_OVERHEAD_BYTES + id.len();
             self.change_offsets(&id, |group| group.end_transaction(producer, commits));
             self.forget_if_nothing(&id);
         }

@@ -111,7 +111,15 @@ impl<P: Platform> Partition<P> {
             };
             let header = *batches(&rest).next().filter(is_sound).ok_or(CopyError::BadBatch(end))?.header;
             let first = header.first_offset();
-            if self.log.may_copy_at(first) {
+            if first > end && self.may_miss_a_marker() {
+                tracing::info!(
+                    "copying {} again, since its leader has compacted past an open transaction",
+                    self.name()
+                );
+                self.repair(store.reset(&self.log, Offset(0))).await?;
+                // The rest of the delivery is for a log that is gone.
+                return Err(CopyError::Refused);
+            } else if self.log.may_copy_at(first) {
                 self.log.append_copy(ValidBatch::trusted(rest.split_to(header.size())), P::wall_ms());
                 if Bug::FollowerForgetsProducers.is_planted() {
                     self.producers.take();
@@ -132,6 +140,13 @@ impl<P: Platform> Partition<P> {
         Ok(())
     }
 
+    /// Replicas compact by themselves. This leader may have dropped a whole transaction, of which another leader
+    /// gave us the beginning. A replica that the controller relies on has all that was ever dropped.
+    fn may_miss_a_marker(&self) -> bool {
+        self.log.transactions().open().any(|open| open.first < self.inherited.get())
+            && self.assignment.borrow().as_ref().is_some_and(|it| !it.relied_on)
+    }
+
     async fn repair<T>(&self, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
         self.repairing.set(true);
         let outcome = async {
@@ -142,6 +157,7 @@ impl<P: Platform> Partition<P> {
         };
         let outcome = outcome.await;
         self.high.update(|high| high.clamp(self.log.start(), self.log.end()));
+        self.inherited.update(|below| below.min(self.log.end()));
         self.repairing.set(false);
         self.take_up_role();
         outcome

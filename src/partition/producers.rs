@@ -16,6 +16,7 @@ use crate::types::{Author, LeaderEpoch, Offset};
 const BATCHES_KEPT: usize = 5;
 /// For one partition. Beyond it the longest silent are forgotten, as if they had expired.
 const PRODUCERS_MAX: usize = 10_000;
+const STRAGGLERS_MS: i64 = 60_000;
 /// In a stored count of batches, it says that a marker follows them.
 const HAS_MARKER: u8 = 0x80;
 
@@ -59,6 +60,13 @@ pub struct Described {
 }
 
 impl Producer {
+    /// Its transaction is open, or so lately ended that a request of it may still be on its way.
+    fn is_transacting(&self, now_ms: i64) -> bool {
+        self.fences.as_ref().is_some_and(|fences| {
+            fences.marker < self.offsets().max() || now_ms.saturating_sub(self.seen_ms) < STRAGGLERS_MS
+        })
+    }
+
     /// The first offsets of its remembered batches and of its marker.
     fn offsets(&self) -> impl Iterator<Item = Offset> {
         self.batches.iter().map(|batch| batch.first).chain(self.fences.as_ref().and_then(|it| it.marker))
@@ -136,10 +144,10 @@ impl Producers {
         self.0.retain(|id, producer| producer.seen_ms >= cutoff_ms || is_open(*id));
     }
 
-    /// A tenth at a time, so that a flood of ids does not pay for a search with each.
-    fn forget_the_longest_silent(&mut self) {
-        let mut by_age: Vec<_> =
-            self.0.iter().map(|(id, producer)| (producer.offsets().max(), *id)).collect();
+    /// A tenth at a time, so that a flood of ids does not pay for a search with each. Those in a transaction go last.
+    fn forget_the_longest_silent(&mut self, now_ms: i64) {
+        let rank = |producer: &Producer| (producer.is_transacting(now_ms), producer.offsets().max());
+        let mut by_age: Vec<_> = self.0.iter().map(|(id, producer)| (rank(producer), *id)).collect();
         for (_, id) in by_age.select_nth_unstable(PRODUCERS_MAX / 10).0 {
             self.0.remove(id);
         }
@@ -181,9 +189,11 @@ impl Derived for Producers {
             producer.batches.clear();
         }
         producer.seen_ms = now_ms;
-        if let Some(marker) = marker {
+        if header.is_transactional() {
             let fences = producer.fences.get_or_insert_default();
-            (fences.coordinator, fences.marker) = (marker.coordinator, Some(header.first_offset()));
+            if let Some(marker) = marker {
+                (fences.coordinator, fences.marker) = (marker.coordinator, Some(header.first_offset()));
+            }
         }
         let (sequence, records) =
             (header.base_sequence.get(), header.last_offset_delta.get().wrapping_add(1));
@@ -201,7 +211,7 @@ impl Derived for Producers {
             });
         }
         if self.0.len() > PRODUCERS_MAX {
-            self.forget_the_longest_silent();
+            self.forget_the_longest_silent(now_ms);
         }
     }
 

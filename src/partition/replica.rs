@@ -31,6 +31,8 @@ pub struct Partition<P: Platform> {
     reign: Cell<Reign>,
     pub(super) high: Cell<Offset>,
     committed_bytes: Cell<u64>,
+    /// What lies below this did not come from the leader that it follows now.
+    pub(super) inherited: Cell<Offset>,
     /// The log is being cut or emptied. It takes no role meanwhile.
     pub(super) repairing: Cell<bool>,
     /// The leader epoch in which its log was found damaged.
@@ -83,6 +85,7 @@ impl<P: Platform> Partition<P> {
         Ok(Self {
             id: spec.id,
             high: Cell::new(log.noted_committed()),
+            inherited: Cell::new(log.end()),
             end_unknown: Cell::new(log.is_damaged()),
             log,
             store: store.clone(),
@@ -124,7 +127,11 @@ impl<P: Platform> Partition<P> {
         // What was committed under the old in-sync set stays so.
         self.high_watermark();
         let epoch = assignment.as_ref().filter(|new| new.leads()).map(|new| new.leader_epoch);
+        let leader = assignment.as_ref().and_then(|new| new.leader);
         let before = self.assignment.replace(assignment);
+        if leader != before.as_ref().and_then(|old| old.leader) {
+            self.inherited.set(self.log.end());
+        }
         if epoch != before.as_ref().map(|old| old.leader_epoch)
             && self.leadership.take().is_some()
             && epoch.is_none()

@@ -14,16 +14,7 @@ use crate::types::{Author, LeaderEpoch, NodeId, Offset, PartitionId};
 const EPOCH: LeaderEpoch = LeaderEpoch(0);
 
 async fn open() -> Partition<Sim> {
-    let limits = Limits {
-        journal_file_bytes: 16 << 10,
-        journal_files: 4,
-        journal_threshold_bytes: 3000,
-        unwritten_bytes: 64 << 10,
-        cache_bytes: 32 << 10,
-        cold_read_bytes: 512 << 10,
-        open_files: 2,
-        disk_reserve_bytes: 0,
-    };
+    let limits = Limits::tiny();
     let recovered = recover::<Sim, Producers>(Path::new("/"), &[], 1, &limits).await.unwrap();
     let store = Store::<Sim>::start("/".into(), recovered.journals[0], limits).await.unwrap();
     let spec =
@@ -62,6 +53,15 @@ fn a_compacted_log_is_copied_from_a_leader_that_has_forgotten_its_watermark() {
 /// It keeps its epoch from one transaction to the next, as an older client does.
 const AUTHOR: Author = Author { id: 7, epoch: 0 };
 
+fn transactional(sequence: i32) -> BytesMut {
+    let mut bytes = BytesMut::new();
+    let mut builder = BatchBuilder::new(&mut bytes);
+    builder.in_transaction(AUTHOR, sequence);
+    builder.record(0, None, None);
+    builder.finish(Codec::None);
+    bytes
+}
+
 fn lead(partition: &Partition<Sim>, epoch: i32) {
     let (leader, leader_epoch) = (Some(NodeId(0)), LeaderEpoch(epoch));
     partition.assume(Some(Assignment { leader, leader_epoch, min_isr: 1, ..Assignment::default() }));
@@ -73,17 +73,12 @@ fn write(
     sequence: i32,
     leave: Option<(i32, i32, i64)>,
 ) -> Result<(), ResponseError> {
-    let mut bytes = BytesMut::new();
-    let mut builder = BatchBuilder::new(&mut bytes);
-    builder.in_transaction(AUTHOR, sequence);
-    builder.record(0, None, None);
-    builder.finish(Codec::None);
     let leave = leave.map(|(own, coordinator, end)| Leave {
         leader_epoch: LeaderEpoch(own),
         stamp: Stamp(LeaderEpoch(coordinator), Offset(end)),
     });
     partition
-        .append(ValidBatch::trusted(bytes.freeze()), leave, 0)
+        .append(ValidBatch::trusted(transactional(sequence).freeze()), leave, 0)
         .map(drop)
         .map_err(|rejection| rejection.error)
 }
@@ -129,4 +124,54 @@ fn a_marker_that_comes_again_does_not_end_the_next_transaction() {
         assert_eq!(abort(&partition, (0, 1, 11)), Err(FencedLeaderEpoch));
         assert_eq!((partition.end(), partition.open_since_ms()), (Offset(3), Some(0)));
     });
+}
+
+#[test]
+fn a_copy_with_an_open_transaction_starts_over_at_a_gap_in_another_leaders_log() {
+    for (next_leader, expected) in [(1, (Offset(31), true)), (2, (Offset(0), false))] {
+        Sim::run(1, Disk::default(), async move {
+            let (partition, mut begun) = (open().await, transactional(0));
+            begun[12..][..4].copy_from_slice(&EPOCH.0.to_be_bytes());
+            for (epoch, leader, batches) in [(0, 1, begun.freeze()), (1, next_leader, batches_at(&[30]))] {
+                let (leader, leader_epoch) = (Some(NodeId(leader)), LeaderEpoch(epoch));
+                partition.assume(Some(Assignment { leader, leader_epoch, ..Assignment::default() }));
+                let (ask, slices) = (partition.next_ask(leader_epoch, 1000).await.unwrap(), vec![batches]);
+                let (start, high, pause) = (Offset(0), Offset(31), Default::default());
+                partition
+                    .absorb(
+                        partition.store(),
+                        &ask,
+                        Delivery::Batches { start, high, more: false, pause, slices },
+                    )
+                    .await
+                    .ok();
+            }
+            assert_eq!((partition.end(), partition.open_since_ms().is_some()), expected);
+        });
+    }
+}
+
+#[test]
+fn an_operator_cannot_fence_the_coordinator() {
+    Sim::run(1, Disk::default(), async {
+        let partition = open().await;
+        lead(&partition, 0);
+        let marker = Marker { commits: false, coordinator: LeaderEpoch(1000) };
+        partition
+            .end_transaction(Verdict { author: AUTHOR, marker, decided: None }, LeaderEpoch(-1))
+            .unwrap();
+        assert_eq!(abort(&partition, (0, 0, 11)), Ok(true));
+    });
+}
+
+#[test]
+fn a_flood_of_producers_does_not_displace_one_with_an_open_transaction() {
+    let (mut producers, batch) = (Producers::default(), ValidBatch::trusted(transactional(0).freeze()));
+    producers.observe(&batch.header, None, 0);
+    let mut other = ValidBatch::trusted(batches_at(&[0])).header;
+    for n in 100..30_000 {
+        (other.producer_id, other.base_offset, other.base_sequence) = (n.into(), n.into(), 0.into());
+        producers.observe(&other, None, 1000 * n);
+    }
+    assert!(producers.check(&batch.header).unwrap().is_some() && !producers.knows(100));
 }

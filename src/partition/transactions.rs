@@ -95,12 +95,16 @@ impl<P: Platform> Partition<P> {
         verdict: Verdict,
         leader_epoch: LeaderEpoch,
     ) -> Result<bool, ResponseError> {
-        let Verdict { author, marker, decided } = verdict;
+        let Verdict { author, mut marker, decided } = verdict;
         self.admit(leader_epoch)?;
         let fences = self.producers.borrow().fences(author.id);
         let stamp = decided.map(|end| Stamp(marker.coordinator, end));
         if marker.coordinator < fences.coordinator {
             return Err(ResponseError::TransactionCoordinatorFenced);
+        }
+        if stamp.is_none() {
+            // An operator may name any epoch, and one that is too high would fence the real coordinator.
+            marker.coordinator = fences.coordinator.max(LeaderEpoch(0));
         }
         if stamp.is_some() && stamp <= fences.stamp {
             return Ok(false);

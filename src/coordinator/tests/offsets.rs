@@ -185,3 +185,19 @@ fn the_committed_offset_that_is_last_in_the_log_wins_in_whatever_order_transacti
         assert_eq!(bench.groups.usage(), Usage::default(), "seed {seed}");
     }
 }
+
+#[test]
+fn all_that_a_transaction_leaves_in_memory_is_counted_until_it_ends() {
+    let mut bench = Bench::new();
+    for offsets in [Vec::new(), vec![(("t".into(), 0), Committed::default())]] {
+        let has_offsets = !offsets.is_empty();
+        let stored = bench.step(|groups, step| {
+            step.within = Some((Default::default(), None));
+            groups.commit(GROUP, Commit { caller: caller(""), generation: -1, offsets }, 1 << 20, step)
+        });
+        bench.step(|groups, step| groups.delete(GROUP, step)).ok();
+        assert_eq!((stored, bench.groups.usage().bytes > 0), (Ok(()), has_offsets));
+    }
+    bench.groups.end_transaction(0, true);
+    assert_eq!(bench.groups.usage(), Usage::default());
+}
