@@ -12,7 +12,7 @@ use crate::broker::metadata_floor;
 use crate::cluster::verify_files;
 use crate::platform::Platform;
 use crate::platform::uring::{self, Uring};
-use crate::record::{BatchHeader, Record};
+use crate::record::{Batch, BatchHeader, Marker, Record};
 use crate::storage::inspect::{Contents, Finding, Inspector, is_data_dir};
 use crate::types::Position;
 
@@ -76,7 +76,10 @@ async fn inspect(Args { path, records, json }: Args) -> Result<ExitCode> {
         }
     };
     ensure!(!records || level != Level::Partitions, "--records needs a partition's folder or a segment");
-    if level == Level::Batches && path.extension().is_some_and(|kind| kind == "index" || kind == "timeindex")
+    if level == Level::Batches
+        && path
+            .extension()
+            .is_some_and(|kind| ["index", "timeindex", "txnindex"].iter().any(|it| kind == *it))
     {
         path.set_extension("log");
     }
@@ -117,8 +120,19 @@ impl Printer {
         };
         if level == Level::Batches && !json {
             printer.line(&batch_line(
-                ["POSITION", "FIRST", "LAST", "RECORDS", "BYTES", "CODEC", "EPOCH", "PRODUCER", "MAX-TIME"]
-                    .map(String::from),
+                [
+                    "POSITION",
+                    "FIRST",
+                    "LAST",
+                    "RECORDS",
+                    "BYTES",
+                    "CODEC",
+                    "EPOCH",
+                    "PRODUCER",
+                    "MAX-TIME",
+                    "TRANSACTION",
+                ]
+                .map(String::from),
             ));
         }
         printer
@@ -127,7 +141,7 @@ impl Printer {
     fn show(&mut self, finding: Finding<'_>) {
         match finding {
             Finding::Record(header, record) if self.level == Level::Records => self.record(header, record),
-            Finding::Batch(at, header) if self.level == Level::Batches => self.batch(at, header),
+            Finding::Batch(at, batch) if self.level == Level::Batches => self.batch(at, batch),
             Finding::Segment(name, contents) => {
                 self.total.segments += 1;
                 self.total.records += contents.records;
@@ -170,7 +184,12 @@ impl Printer {
         self.line(&format!("{time}\toffset:{offset}\theaders:{headers}\t{key}\t{value}"));
     }
 
-    fn batch(&mut self, at: Position, header: &BatchHeader) {
+    fn batch(&mut self, at: Position, batch: Batch<'_>) {
+        let header = batch.header;
+        let transaction = match Marker::of(header, batch.body()) {
+            Some(marker) => Some(if marker.commits { "commit" } else { "abort" }),
+            None => header.is_transactional().then_some("write"),
+        };
         let codec =
             header.codec().map_or_else(|| "unknown".to_owned(), |codec| format!("{codec:?}").to_lowercase());
         let (first, last, records) =
@@ -181,10 +200,21 @@ impl Printer {
             return self.object(&json!({
                 "type": "batch", "position": at.0, "first_offset": first, "last_offset": last, "records": records,
                 "bytes": bytes, "codec": codec, "leader_epoch": epoch, "producer_id": producer, "max_timestamp": time,
+                "transaction": transaction,
             }));
         }
-        let cells: [&dyn ToString; 9] =
-            [&at, &first, &last, &records, &bytes, &codec, &epoch, &producer, &utc(time)];
+        let cells: [&dyn ToString; 10] = [
+            &at,
+            &first,
+            &last,
+            &records,
+            &bytes,
+            &codec,
+            &epoch,
+            &producer,
+            &utc(time),
+            &transaction.unwrap_or("-"),
+        ];
         self.line(&batch_line(cells.map(ToString::to_string)));
     }
 
@@ -260,8 +290,10 @@ impl Printer {
     }
 }
 
-fn batch_line([position, first, last, records, bytes, codec, epoch, producer, time]: [String; 9]) -> String {
+fn batch_line(
+    [position, first, last, records, bytes, codec, epoch, producer, time, transaction]: [String; 10],
+) -> String {
     format!(
-        "{position:<10}  {first:<12}  {last:<12}  {records:<7}  {bytes:<8}  {codec:<6}  {epoch:<5}  {producer:<8}  {time}"
+        "{position:<10}  {first:<12}  {last:<12}  {records:<7}  {bytes:<8}  {codec:<6}  {epoch:<5}  {producer:<8}  {time:<24}  {transaction}"
     )
 }

@@ -182,7 +182,7 @@ fn a_transaction_times_out_after_a_restart_and_an_operator_can_abort_one_sooner(
 }
 
 #[test]
-fn a_damaged_aborted_index_lets_no_record_through() {
+fn a_damaged_aborted_index_lets_no_record_through_and_can_be_rebuilt() {
     let (mut broker, mut client) = start(&[], &[]);
     let mut writer = Transactor::new(&mut client, "id");
     writer.write(&mut client, "t", 0, 0, "x");
@@ -190,6 +190,12 @@ fn a_damaged_aborted_index_lets_no_record_through() {
     broker.end("TERM");
     assert!(!broker.path("t-1/00000000000000000000.txnindex").exists());
     let path = broker.path("t-0/00000000000000000000.txnindex");
+    let listed = String::from_utf8(weirlog().arg("inspect").arg(&path).output().unwrap().stdout).unwrap();
+    assert!(listed.lines().map(|line| line.rsplit(' ').next().unwrap()).eq([
+        "TRANSACTION",
+        "write",
+        "abort"
+    ]));
     let mut index = std::fs::read(&path).unwrap();
     index[9] ^= 1;
     std::fs::write(&path, index).unwrap();
@@ -199,6 +205,15 @@ fn a_damaged_aborted_index_lets_no_record_through() {
     let answer = broker.client().fetch(&fetch_request("t", &[(0, 0)]).with_isolation_level(1)).remove(0);
     assert_eq!((answer.error_code, records_in(&answer).len()), (56, 0));
     broker.wait_for_log(".txnindex is damaged");
+
+    broker.end("TERM");
+    std::fs::remove_file(&path).unwrap();
+    broker.restart();
+    broker.wait_for_log(".txnindex is damaged: the file is missing");
+    broker.end("TERM");
+    std::fs::remove_dir_all(broker.path("journal")).unwrap();
+    broker.restart();
+    assert_eq!((consumed(&broker, 0, &[]), committed(&broker, 0)), ("x".into(), String::new()));
 }
 
 #[test]

@@ -12,7 +12,7 @@ use super::journal_count::JournalCount;
 use super::journal_scan::Entry;
 use super::{Damage, StorageError, journal, journal_scan};
 use crate::platform::Platform;
-use crate::record::{BatchHeader, Inflater, Record};
+use crate::record::{Batch, BatchHeader, Inflater, Record};
 use crate::types::{Offset, PartitionId, Position};
 
 /// What a segment or a partition holds.
@@ -30,7 +30,7 @@ pub struct Contents {
 }
 
 pub enum Finding<'a> {
-    Batch(Position, &'a BatchHeader),
+    Batch(Position, Batch<'a>),
     Record(&'a BatchHeader, &'a Record<'a>),
     Segment(&'a str, Contents),
     Partition(&'a str, Contents),

@@ -157,7 +157,7 @@ impl Inspector<'_> {
         let header = batch.header;
         (contents.end, contents.batches) = (header.next_offset(), contents.batches + 1);
         contents.bytes += batch.bytes.len() as u64;
-        (self.report)(Finding::Batch(at, header));
+        (self.report)(Finding::Batch(at, batch));
         let expanded =
             self.inflater.expand::<P>(header, batch.body()).await.map_err(|malformed| malformed.0)?;
         let (mut count, mut next_delta) = (0, 0);
