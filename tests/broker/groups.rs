@@ -119,7 +119,7 @@ fn the_first_search_for_a_coordinator_creates_the_offsets_topic() {
     let broker = Broker::start();
     let mut client = broker.client();
     let find = FindCoordinatorRequest::default().with_key(text("g"));
-    assert_eq!(client.call(3, &find.clone().with_key_type(1)).error_code, 15);
+    assert_eq!(client.call(3, &find.clone().with_key_type(1)).error_code, 0);
     assert_eq!(client.call(3, &find.clone().with_key_type(9)).error_code, 42);
     assert!(!broker.path("__consumer_offsets-0").exists());
     for version in 0..=3 {
