@@ -42,7 +42,7 @@ pub async fn recover_log<P: Platform, D: Derived>(
     let folder = Folder(shared.data_dir.join(spec.name()));
     let (layout, derived) = match mark {
         Some(mark) => (mark.layout.clone(), D::decode(&mark.derived)),
-        None => (Layout::new(prepare_unmarked::<P>(&folder, spec, marks_lost).await?), D::decode(&[])),
+        None => (Layout::new(prepare_unmarked::<P>(&folder, spec).await?), D::decode(&[])),
     };
     // A log's start moves only with a mark.
     if mark.is_none() && !marks_lost && layout.start > Offset(0) {
@@ -105,22 +105,9 @@ async fn create_missing_indexes<P: Platform>(
 }
 
 /// A log without a mark may be new, with any part of its folder lost to the crash. Returns its first offset.
-async fn prepare_unmarked<P: Platform>(
-    folder: &Folder,
-    spec: &LogSpec,
-    marks_lost: bool,
-) -> io::Result<Offset> {
+async fn prepare_unmarked<P: Platform>(folder: &Folder, spec: &LogSpec) -> io::Result<Offset> {
     let named = folder.identity::<P>().await?;
-    let is_foreign = match &named {
-        Some(named) => *named != spec.id.topic.to_string(),
-        // The name is synced before any segment counts, so these records may be a deleted namesake's. If they
-        // are ours, the journal has all that was acknowledged.
-        None => {
-            !marks_lost
-                && P::length(&folder.file(Offset(0), LOG)).await.is_ok_and(|length| length > Position(0))
-        }
-    };
-    if is_foreign {
+    if named.as_ref().is_some_and(|named| *named != spec.id.topic.to_string()) {
         set_aside::<P>(folder).await?;
     }
     let names = folder.list::<P>().await?.unwrap_or_default();

@@ -121,18 +121,25 @@ impl<P: Platform> Writer<'_, P> {
 
     /// Makes what has been written durable.
     pub async fn sync(&self) -> io::Result<()> {
-        let (segment, unsynced, settled) = self.frontier(|at| (at.segment, at.unsynced, at.settled));
+        let (segment, unsynced) = self.frontier(|at| (at.segment, at.unsynced));
         if unsynced {
             self.log.segment_file(segment).await?.sync().await?;
+            self.frontier(|at| at.unsynced = false);
         }
-        if !settled {
+        self.settle().await
+    }
+
+    async fn settle(&self) -> io::Result<()> {
+        if !self.frontier(|at| at.settled) {
             self.log.folder.settle::<P>().await?;
+            self.frontier(|at| at.settled = true);
         }
-        self.frontier(|at| (at.unsynced, at.settled) = (false, true));
         Ok(())
     }
 
     async fn write_piece(&self, end: Offset) -> io::Result<()> {
+        // If a power cut kept records and lost their topic id, a later topic of the same name would adopt them.
+        self.settle().await?;
         let (segment, position) = self.frontier(|at| (at.segment, at.position));
         let file = self.log.segment_file(segment).await?;
         let start = block_start(position);

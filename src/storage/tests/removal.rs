@@ -60,13 +60,24 @@ fn an_unknown_folder_with_records_is_left_alone() {
 }
 
 #[test]
-fn a_new_log_does_not_take_over_records_from_a_folder_without_a_name() {
-    let setup = Setup::default();
-    let disk = setup.on_new_disk(async |_| {
-        let namesakes = leaders_batch(0, 0, START_MS, vec![1]);
-        let bytes = [zerocopy::IntoBytes::as_bytes(&namesakes.header), &namesakes.body].concat();
-        Sim::write(Path::new(&segment(0, "log")), crate::types::Position(0), bytes).await.unwrap();
-        Sim::remove(Path::new("/t-0/partition.metadata")).await.unwrap();
+fn no_power_cut_leaves_records_without_their_topic_id_for_a_namesake_to_adopt() {
+    let moments = Rc::new(RefCell::new(Vec::new()));
+    let recorded = moments.clone();
+    Setup::default().on_new_disk(async move |running| {
+        Sim::observe(move |disk| recorded.borrow_mut().push(disk.clone()));
+        produce(&running.logs[0], 1, 10).await;
+        produce(&running.logs[0], 1, 5000).await;
     });
-    setup.restart(disk, async |running| assert_whole(&running.unwrap().logs[0], 0).await);
+    let (mut random, mut with_records) = (fastrand::Rng::with_seed(1), 0);
+    for disk in moments.take().iter().flat_map(|disk| [disk; 20]) {
+        let (found, _) = Sim::run(1, disk.after_power_cut(&mut random), async {
+            let length = Sim::length(Path::new(&segment(0, "log"))).await.map_or(0, |length| length.0);
+            (length > 0, crate::storage::folder::Folder("/t-0".into()).identity::<Sim>().await.unwrap())
+        });
+        if let (true, topic) = found {
+            assert_eq!(topic, Some(id(0).topic.to_string()));
+            with_records += 1;
+        }
+    }
+    assert!(with_records > 10);
 }
