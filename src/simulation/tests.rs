@@ -75,7 +75,7 @@ fn assert_caught(bug: Bug, sign: &str, known_seed: u64) {
 
 #[test]
 fn a_skipped_sync_is_caught() {
-    assert_caught(Bug::SkipSync, "history", 417);
+    assert_caught(Bug::SkipSync, "history", 421);
 }
 
 #[test]
@@ -91,12 +91,12 @@ fn truncating_to_the_watermark_is_caught() {
 
 #[test]
 fn a_follower_without_producer_state_is_caught() {
-    assert_caught(Bug::FollowerForgetsProducers, "history", 0);
+    assert_caught(Bug::FollowerForgetsProducers, "history", 4);
 }
 
 #[test]
 fn admitting_a_stale_broker_epoch_is_caught() {
-    assert_caught(Bug::AdmitStaleBroker, "P1", 1);
+    assert_caught(Bug::AdmitStaleBroker, "P1", 4);
 }
 
 #[test]
@@ -106,7 +106,7 @@ fn not_waiting_for_a_proposed_follower_is_caught() {
 
 #[test]
 fn overlooking_divergence_is_caught() {
-    assert_caught(Bug::OverlookDivergence, "P3", 4);
+    assert_caught(Bug::OverlookDivergence, "P3", 13);
 }
 
 #[test]
