@@ -1,5 +1,7 @@
 //! Transactions, as their producers see them.
 
+use std::sync::{Mutex, PoisonError};
+
 use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTransaction;
 use kafka_protocol::messages::*;
 
@@ -28,14 +30,20 @@ pub fn writer(p: &mut Probe, name: &str, topic: &Topic) -> Transactor {
     writer
 }
 
-/// The writer, wrong in each way that it can be.
-fn impostors(p: &Probe, writer: &Transactor) -> [(&'static str, Transactor); 4] {
-    [
+/// The writer, wrong in each way that it can be. Scripts take turns, because they share the empty id, and Kafka
+/// fails the older of two writes of one id that wait for their coordinator together.
+fn impostors(p: &Probe, writer: &Transactor) -> impl Iterator<Item = (&'static str, Transactor)> + use<> {
+    static TURN: Mutex<()> = Mutex::new(());
+    let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    let all = [
         ("unknown id", Transactor { id: p.name("absent"), ..writer.clone() }),
         ("empty id", Transactor { id: TransactionalId::default(), ..writer.clone() }),
         ("another producer", Transactor { producer: ProducerId(1 << 40), ..writer.clone() }),
         ("future epoch", writer.at(writer.epoch + 5)),
-    ]
+    ];
+    all.into_iter().inspect(move |_| {
+        let _held = &turn;
+    })
 }
 
 pub fn compare_transaction(p: &mut Probe, label: &str, writer: &Transactor) {
