@@ -8,7 +8,7 @@ use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, D
 use kafka_protocol::records::Compression;
 
 use super::*;
-use crate::wire::{encode, records, text};
+use crate::wire::{encode, fetch_request, records, records_in, text};
 
 /// Waits until group `g` is stable with members that own so many partitions, in rising order.
 fn wait_for_shares(broker: &Broker, shares: &[usize]) {
@@ -184,4 +184,25 @@ fn an_idle_member_leaves_its_group_when_its_reader_has_gone() {
     drop(consumer.child.stdout.take());
     assert_eq!(consumer.status(), Some(0));
     assert_eq!(ok_json(&broker, "group describe g")["state"], "Empty");
+}
+
+#[test]
+fn it_reads_past_segments_that_compaction_left_without_a_record() {
+    let broker = Broker::with(&["log.cleaner.backoff.ms=20"]);
+    let mut client = broker.client();
+    client.create("t", 1, &[("segment.bytes", "1048576")]);
+    let mut large = records(&[&vec![b'x'; 700_000]]);
+    large[0].key = Some(Bytes::from("k"));
+    for offset in 0..4 {
+        assert_eq!(client.produce("t", 0, encode(&large, Compression::None)), (0, offset));
+    }
+    // Only now, so that one pass finds the segments too large to merge.
+    ok(&broker, "topic alter t -c cleanup.policy=compact");
+    eventually("the sealed segments hold one record", || {
+        client.read("t", 0, 0).iter().map(|record| record.offset).eq([2, 3]).then_some(())
+    });
+    assert_eq!(records_in(&client.fetch(&fetch_request("t", &[(0, 0)]))[0]).len(), 0);
+    let printed = ok(&broker, "consume t --from-beginning -e --print offset");
+    let offsets: Vec<_> = printed.lines().filter_map(|line| line.split('\t').next()).collect();
+    assert_eq!(offsets, ["offset:2", "offset:3"]);
 }

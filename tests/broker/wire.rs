@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::time::{Duration, SystemTime};
 
-use bytes::{BufMut, Bytes, BytesMut};
+use bytes::{Buf, BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
@@ -122,10 +122,12 @@ impl Client {
             let data = self.fetch(&fetch_request(topic, &[(partition, offset)])).remove(0);
             assert_eq!(data.error_code, 0);
             all.extend(records_in(&data).into_iter().filter(|record| record.offset >= offset));
-            offset = all.last().map_or(offset, |last| last.offset + 1);
-            if offset >= data.high_watermark {
+            let next = end_of_batches(&data).unwrap_or(offset);
+            if next >= data.high_watermark {
                 return all;
             }
+            assert!(next > offset, "a fetch at {offset} gave nothing, below {}", data.high_watermark);
+            offset = next;
         }
     }
 
@@ -234,6 +236,20 @@ pub fn sequenced(producer_id: i64, producer_epoch: i16, sequence: i32) -> Bytes 
 pub fn records_in(data: &PartitionData) -> Vec<Record> {
     let mut bytes = data.records.clone().expect("records are never null");
     RecordBatchDecoder::decode_all(&mut bytes).unwrap().into_iter().flat_map(|set| set.records).collect()
+}
+
+/// The offset after the last batch. Its records do not tell: compaction may have taken them all.
+fn end_of_batches(data: &PartitionData) -> Option<i64> {
+    let mut rest = data.records.clone()?;
+    let mut end = None;
+    while !rest.is_empty() {
+        let (first, length) = (rest.get_i64(), rest.get_i32());
+        let mut batch = rest.split_to(length as usize);
+        let (_epoch, _magic, _crc, _attributes) =
+            (batch.get_i32(), batch.get_i8(), batch.get_u32(), batch.get_i16());
+        end = Some(first + i64::from(batch.get_i32()) + 1);
+    }
+    end
 }
 
 pub fn values(records: &[Record]) -> Vec<&[u8]> {
