@@ -4,6 +4,7 @@ use std::fs;
 
 use crate::answer::Mismatch;
 
+#[derive(Clone)]
 pub struct Allowance {
     /// The row of docs/compatibility.md that tells users of it.
     pub case: String,

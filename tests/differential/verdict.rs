@@ -22,6 +22,13 @@ impl Verdict {
         Self { allowances, compared: BTreeSet::new(), answers: 0, faults: BTreeMap::new() }
     }
 
+    /// Whether `compare` would find no fault. Nothing is recorded.
+    pub fn would_pass(&self, script: &str, kafka: &[Step], subject: &[Step]) -> bool {
+        let mut trial = Self::new(self.allowances.clone());
+        trial.compare(script, 0, kafka, subject);
+        trial.is_clean()
+    }
+
     pub fn compare(&mut self, script: &str, version: i16, kafka: &[Step], subject: &[Step]) {
         let mut fault = |text| self.faults.entry(text).or_default().insert(version);
         for (theirs, ours) in kafka.iter().zip(subject) {
@@ -89,7 +96,10 @@ fn a_run_fails_on_an_unlisted_difference_a_stale_listing_a_missed_path_or_an_unc
         };
         let allow = |line: &&str| Allowance { case: String::new(), line: line.to_string(), used: false };
         let mut verdict = Verdict::new(listed.iter().map(allow).collect());
+        let foreseen = verdict.would_pass("script", &run(kafka), &run(subject));
+        assert!(verdict.is_clean());
         verdict.compare("script", 3, &run(kafka), &run(subject));
+        assert_eq!(verdict.is_clean(), foreseen);
         verdict.require_complete(&advertised.iter().copied().collect());
         verdict.is_clean()
     };
