@@ -16,9 +16,11 @@ mod contract;
 
 use std::io::{self, IoSlice};
 use std::path::{Path, PathBuf};
+use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
+use futures_util::FutureExt;
 use uuid::Uuid;
 
 pub use budget::{Budget, Charge};
@@ -140,11 +142,9 @@ pub trait Stream: 'static {
 
 /// `None` if `work` takes longer than `limit`, in which case it is dropped.
 pub async fn timeout<P: Platform, T>(limit: Duration, work: impl Future<Output = T>) -> Option<T> {
-    let expired = async {
-        P::sleep(limit).await;
-        None
-    };
-    futures_lite::future::or(async { Some(work.await) }, expired).await
+    // Pinned where they lie, since each future that owned `work` would hold a copy of it.
+    let (work, expired) = (pin!(work), pin!(async { P::sleep(limit).await }));
+    futures_lite::future::or(work.map(Some), expired.map(|()| None)).await
 }
 
 /// A random id. As in Kafka, its text never starts with a dash, which tools would take for a flag.

@@ -100,7 +100,8 @@ pub async fn start<P: Network>(call: Call<P>, request: ProduceRequest) -> impl F
     let (owners, patience) = (scatter.into_shards(), wait_limit(request.timeout_ms));
     let appends = owners.map(|(owner, batches)| {
         let leaves = leaves.clone();
-        call.shard.on(owner, move |owner| append(owner, batches, &leaves, acks, now_ms, patience))
+        // Boxed, or the reply's future would have room for it three times over, and be copied whole.
+        Box::pin(call.shard.on(owner, move |owner| append(owner, batches, &leaves, acks, now_ms, patience)))
     });
     let appends: SmallVec<[_; 1]> = appends.collect();
     async move {
@@ -248,7 +249,7 @@ fn append<P: Platform>(
     acks: i16,
     now_ms: i64,
     patience: Duration,
-) -> impl Future<Output = Vec<(Slot, Outcome)>> + use<P> {
+) -> impl Future<Output = SmallVec<[(Slot, Outcome); 1]>> + use<P> {
     let deadline = P::now() + patience;
     let acks = match acks {
         0 => None,
@@ -277,10 +278,10 @@ fn append<P: Platform>(
             partition,
         ))
     };
-    let appended: Vec<_> =
+    let appended: SmallVec<[_; 1]> =
         batches.into_iter().map(|item| (item.slot, append_one(item.id, item.value))).collect();
     async move {
-        let mut outcomes = Vec::with_capacity(appended.len());
+        let mut outcomes = SmallVec::with_capacity(appended.len());
         for (slot, appended) in appended {
             let outcome = async {
                 let (batch, partition) = appended?;
@@ -289,9 +290,8 @@ fn append<P: Platform>(
                     // As in Kafka, the request's timeout is for the other replicas.
                     Some(Acks::InSync) if partition.has_followers() => {
                         let left = deadline.saturating_duration_since(P::now());
-                        timeout::<P, _>(left, synced(Acks::InSync))
-                            .await
-                            .ok_or(ResponseError::RequestTimedOut)??;
+                        let in_time = Box::pin(timeout::<P, _>(left, synced(Acks::InSync))).await;
+                        in_time.ok_or(ResponseError::RequestTimedOut)??;
                     }
                     Some(acks) => synced(acks).await?,
                     None => {}

@@ -78,10 +78,12 @@ impl Stream for UringStream {
         }
         let slices = capped.as_deref().unwrap_or(slices);
         let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
-        poll_fn(|context| {
-            self.watch.poll_written(context, self.socket.send_vectored_with_flags(slices, flags))
-        })
-        .await
+        let send = || match slices {
+            // The kernel then has no header and no list of slices to copy in.
+            [only] => self.socket.send_with_flags(only, flags),
+            _ => self.socket.send_vectored_with_flags(slices, flags),
+        };
+        poll_fn(|context| self.watch.poll_written(context, send())).await
     }
 
     fn close(&self) {
