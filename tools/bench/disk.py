@@ -23,13 +23,6 @@ WRITE_VARIANTS: dict[str, dict[str, object]] = {
         "iodepth": 8,
     },
 }
-SYNCED_OVERWRITES: dict[str, object] = {
-    "rw": "write",
-    "size": 64 * MIB,
-    "overwrite": 1,
-    "sync": "dsync",
-    "time_based": 1,
-}
 
 
 def write_bytes_per_second(directory: Path, variant: str, cpu: int, duration_s: int) -> float:
@@ -43,8 +36,8 @@ def write_bytes_per_second(directory: Path, variant: str, cpu: int, duration_s: 
 
 def journal_bytes_per_second(directory: Path, write_bytes: int, cpu: int, duration_s: int) -> float:
     """O_DSYNC writes over existing blocks, two at a time."""
-    options = {**SYNCED_OVERWRITES, "bs": write_bytes, "runtime": duration_s}
-    options |= {"ioengine": "libaio", "iodepth": 2}
+    options = {"rw": "write", "bs": write_bytes, "size": 64 * MIB, "overwrite": 1, "sync": "dsync"}
+    options |= {"time_based": 1, "runtime": duration_s, "ioengine": "libaio", "iodepth": 2}
     return float(_fio(directory, cpu, options)["write"]["bw_bytes"])
 
 
@@ -52,17 +45,6 @@ def read_bytes_per_second(directory: Path, size_bytes: int, cpu: int) -> float:
     """Direct reads of 1 MiB, eight at a time, of a file that has just been written."""
     options = {"rw": "read", "bs": MIB, "size": size_bytes, "ioengine": "libaio", "iodepth": 8}
     return float(_fio(directory, cpu, options)["read"]["bw_bytes"])
-
-
-def synced_write_ms(
-    directory: Path, write_bytes: int, per_second: int, cpu: int, duration_s: int
-) -> dict[str, float]:
-    """The percentiles of paced O_DSYNC writes over existing blocks, named as the generator does."""
-    options = {**SYNCED_OVERWRITES, "bs": write_bytes, "runtime": duration_s}
-    options["rate_iops"] = per_second
-    taken_ns = _fio(directory, cpu, options)["write"]["clat_ns"]["percentile"]
-    names = {"p50": 50, "p99": 99, "p999": 99.9}
-    return {name: taken_ns[f"{percent:f}"] / 1e6 for name, percent in names.items()}
 
 
 def _fio(directory: Path, cpu: int, options: Mapping[str, object]) -> dict[str, Any]:

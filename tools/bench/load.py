@@ -21,11 +21,13 @@ TIMEOUT_S = 600
 
 @dataclass(frozen=True)
 class Usage:
-    """The first three are in cores."""
+    """All but the last are in cores."""
 
     brokers: float
     kernel_threads: float
     client: float
+    # What the first broker's CPU had to spare, after interrupts and the host's share too.
+    idle: float
     disk_bytes_per_second: float
 
     @property
@@ -38,6 +40,7 @@ class Sample(NamedTuple):
     brokers_s: float
     kernel_threads_s: float
     client_s: float
+    idle_s: float
     written_bytes: int
 
 
@@ -45,7 +48,9 @@ def sample(brokers: Sequence[Broker], client_pid: int) -> Sample:
     brokers_s = sum(machine.cpu_seconds(broker.pid) for broker in brokers)
     kernel_s = machine.kernel_threads_cpu_seconds()
     written = sum(machine.written_bytes(broker.pid) for broker in brokers)
-    return Sample(time.monotonic(), brokers_s, kernel_s, machine.cpu_seconds(client_pid), written)
+    client_s = machine.cpu_seconds(client_pid)
+    idle_s = machine.core_times(os.sched_getaffinity(brokers[0].pid)).idle_s
+    return Sample(time.monotonic(), brokers_s, kernel_s, client_s, idle_s, written)
 
 
 def usage_between(first: Sample, last: Sample) -> Usage:

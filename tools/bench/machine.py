@@ -5,9 +5,11 @@ import platform
 import re
 import shutil
 import signal
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from statistics import mean
+from typing import NamedTuple
 
 from brokers import ToolError, run, wait_until
 
@@ -53,6 +55,20 @@ def kernel_threads_cpu_seconds() -> float:
                 with suppress(OSError):
                     _kernel_threads_s[pid] = cpu_seconds(int(pid))
     return sum(_kernel_threads_s.values())
+
+
+class CoreTimes(NamedTuple):
+    idle_s: float
+    # The CPU had work, and a virtual machine's host ran something else.
+    stolen_s: float
+
+
+def core_times(cpus: Collection[int]) -> CoreTimes:
+    """The mean over these CPUs."""
+    names = {f"cpu{cpu}" for cpu in cpus}
+    lines = (line.split() for line in Path("/proc/stat").read_text().splitlines())
+    ticks = [(int(line[4]) + int(line[5]), int(line[8])) for line in lines if line[0] in names]
+    return CoreTimes(*(mean(each) / os.sysconf("SC_CLK_TCK") for each in zip(*ticks, strict=True)))
 
 
 def written_bytes(pid: int) -> int:

@@ -1,11 +1,11 @@
 """A consumer of data that is in no cache: alone, and beside a light load."""
 
-import threading
+import time
 from collections import defaultdict
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from statistics import median
 
 from bench import disk, machine
@@ -17,6 +17,7 @@ from reporting import spread
 
 DATA_BYTES = 4 * 10**9
 P99_GROWTH_MAX = 2
+READ_MIN_S = 0.5
 
 
 def measure(site: Site, findings: Findings) -> None:
@@ -32,10 +33,11 @@ def measure(site: Site, findings: Findings) -> None:
         _beside_light(site, findings, [ours, kafka], topics)
 
 
-def _read(site: Site, side: Side, topic: str) -> float:
+def _read(site: Site, side: Side, topic: str, limit_s: float = 300) -> float:
     """In MB/s. At most the last few percent are in weirlog's tail cache."""
     machine.drop_from_cache(side.brokers[0].data_dir.glob(f"{topic}-*/*"))
-    report = site.generator.run(side.brokers, topic, ["--workload", "cold", "--duration", "5m"])
+    flags = ["--workload", "cold", "--duration", f"{round(1000 * limit_s)}ms"]
+    report = site.generator.run(side.brokers, topic, flags)
     return float(report["consume"]["bytes_per_second"] / 1e6)
 
 
@@ -69,12 +71,17 @@ def _beside_light(
         def p99_ms(side: Side) -> float:
             return tails.latency_ms(tails.window(site, side, light[side.name], LIGHT), "p99")
 
-        for side in in_turns(sides, site.plan.rounds):
+        def beside_reader(side: Side) -> tuple[float, list[float]]:
+            with ThreadPoolExecutor() as pool:
+                rates = pool.submit(_read_throughout_window, site, side, topics[side.name])
+                return p99_ms(side), rates.result()
+
+        for side in in_turns(sides, 2 * site.plan.rounds):
             with site.turn(side):
-                site.even_out()
-                alone[side.name].append(p99_ms(side))
-                with _reading(site, side, topics[side.name], read_rates[side.name]):
-                    beside[side.name].append(p99_ms(side))
+                alone[side.name].append(site.calmly(partial(p99_ms, side), side.name))
+                disturbed_ms, rates = site.calmly(partial(beside_reader, side), side.name)
+                beside[side.name].append(disturbed_ms)
+                read_rates[side.name] += rates
 
     row = Row("light beside a cold reader, p99, ms", beside, ",.2f", lower_is_better=True)
     growth = row.of(WEIRLOG) / median(alone[WEIRLOG])
@@ -87,20 +94,10 @@ def _beside_light(
     )
 
 
-@contextmanager
-def _reading(site: Site, side: Side, topic: str, rates: list[float]) -> Iterator[None]:
-    """Reads the topic again and again until the block ends."""
-    ended = threading.Event()
-
-    def read_on() -> None:
-        machine.yield_to_all()
-        while not ended.is_set():
-            rates.append(_read(site, side, topic))
-
-    with ThreadPoolExecutor() as pool:
-        reader = pool.submit(read_on)
-        try:
-            yield
-        finally:
-            ended.set()
-        reader.result()
+def _read_throughout_window(site: Site, side: Side, topic: str) -> list[float]:
+    """Reads the topic again and again for as long as a window of light takes."""
+    machine.yield_to_all()
+    rates, end_s = [], time.monotonic() + tails.WARMUP_S + tails.window_s(site)
+    while (left_s := end_s - time.monotonic()) > 0:
+        rates.append(_read(site, side, topic, max(left_s, READ_MIN_S)))
+    return rates

@@ -16,7 +16,7 @@ from reporting import met, spread, table
 
 # The record size, and the batch size that gives the workload's batches.
 SHAPES = {TINY: (100, 16 << 10), BULK: (1024, 512 << 10)}
-CLIENT_WARMUP_S = 10
+CLIENT_WARMUP_S = 20
 GENERATOR_TIMES_JAVA = 2
 
 

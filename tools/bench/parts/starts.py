@@ -9,7 +9,7 @@ from bench import machine, offsets
 from bench.findings import Findings, Row, at_most
 from bench.site import WEIRLOG, Side, Site, in_turns, say
 from bench.workloads import BULK, TINY
-from brokers import Broker, ToolError, wait_until
+from brokers import Broker, ToolError, run, wait_until
 from reporting import met
 
 IDLE_S = 3
@@ -67,4 +67,8 @@ def _crash_and_restart(site: Site, broker: Broker, topic: str) -> float:
     broker.start()
     partitions = range(BULK.partitions)
     wait_until(lambda: offsets.all_served(broker, topic, partitions), "its partitions", 60, 0.002)
+    # Serving is taking a record and giving the oldest back, with the time to start both clients.
+    place = [topic, "--bootstrap", broker.address]
+    run([site.binary, "produce", *place], stdin="after the crash\n")
+    run([site.binary, "consume", *place, "--from-beginning", "--partition", 0, "-n", 1, "--json"])
     return time.monotonic() - started_s

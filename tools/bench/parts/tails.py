@@ -3,20 +3,21 @@
 Tails are noisy, so the sides take many short turns, each on a topic that lasts throughout.
 """
 
+from bisect import bisect_left
 from collections import defaultdict
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any
 
-from bench import disk, machine
+from bench import floor
 from bench.findings import Findings, Row, at_most
 from bench.site import DEFAULT_KAFKA, DURABLE_KAFKA, KAFKA_AGAIN, WEIRLOG, Side, Site, in_turns, say
 from bench.workloads import HEAVY, LIGHT, Workload
 
 WINDOWS_PER_ROUND = 3
-# A virtual machine may hand idle page cache back to its host, and its disk stalls meanwhile.
-FREED_MAX_BYTES = 256 * machine.MIB
-ATTEMPTS_MAX = 4
+WARMUP_S = 1
 PERCENTILES = {"p50": "p50", "p99": "p99", "p999": "p99.9"}
 SHARES_OF_KAFKA = {(LIGHT, "p99"): 2 / 3, (LIGHT, "p999"): 1 / 3, (HEAVY, "p99"): 1 / 5}
 
@@ -26,21 +27,10 @@ def window_s(site: Site) -> int:
 
 
 def window(site: Site, side: Side, topic: str, workload: Workload) -> dict[str, Any]:
-    flags = [*workload.flags(), "--duration", f"{window_s(site)}s", "--warmup", "1s"]
+    flags = [*workload.flags(), "--duration", f"{window_s(site)}s", "--warmup", f"{WARMUP_S}s"]
     report = site.generator.run(side.brokers, topic, flags)
     taken = (f"{label} {latency_ms(report, name):.2f}" for name, label in PERCENTILES.items())
     say(f"{workload.name}, {side.name}: {', '.join(taken)} ms")
-    return report
-
-
-def calm_window(site: Site, side: Side, topic: str, workload: Workload) -> dict[str, Any]:
-    """Repeats a window in which the machine emptied its page cache, whatever the window showed."""
-    for attempt in range(1, ATTEMPTS_MAX + 1):
-        site.even_out()
-        free_bytes = machine.memory_bytes("MemFree")
-        report = window(site, side, topic, workload) | {"attempts": attempt}
-        if machine.memory_bytes("MemFree") - free_bytes < FREED_MAX_BYTES:
-            break
     return report
 
 
@@ -66,11 +56,11 @@ def measure(site: Site, findings: Findings, workload: Workload) -> None:
             # Durable Kafka is there for scale, and has no target that rests on it.
             if side.name == DURABLE_KAFKA and len(reports[side.name]) == site.plan.rounds:
                 continue
+            take = partial(window, site, side, topics[side.name], workload)
             with site.turn(side):
-                reports[side.name].append(calm_window(site, side, topics[side.name], workload))
-    for _ in range(site.plan.rounds):
-        site.even_out()
-        limits.append(_disk_latency(site, reports[WEIRLOG][0]["settings"]))
+                reports[side.name].append(site.calmly(take, side.name))
+            if side.name == WEIRLOG:
+                limits.append(_floor_ms(site, reports[WEIRLOG][0]["settings"]))
 
     for percentile, label in PERCENTILES.items():
         values = {
@@ -81,20 +71,33 @@ def measure(site: Site, findings: Findings, workload: Workload) -> None:
         share = SHARES_OF_KAFKA.get((workload, percentile))
         verdict = at_most(row.ratio(), share) if share else ""
         findings.rows.append(replace(row, target=verdict, in_chart=percentile != "p999"))
+    pooled = (
+        f"{_pooled_ms(reports[name], 99):.1f} and {_pooled_ms(reports[name], 99.9):.1f} for {name}"
+        for name in (WEIRLOG, DEFAULT_KAFKA, KAFKA_AGAIN)
+    )
+    findings.method.append(
+        f"In all windows of {workload.name} together, p99 and p99.9 in ms are {'; '.join(pooled)}."
+    )
     for name, taken in reports.items():
-        if repeats := sum(each["attempts"] - 1 for each in taken):
-            findings.method.append(
-                f"{repeats} windows of {workload.name} were repeated for {name}, because the "
-                "machine emptied its page cache meanwhile."
-            )
         if behind := sum(each["saturated"] for each in taken):
             findings.method.append(
                 f"{name} fell behind in {behind} of {len(taken)} windows of {workload.name}."
             )
 
 
-def _disk_latency(site: Site, shape: dict[str, Any]) -> dict[str, float]:
-    write_bytes = (shape["batch_size"] * shape["record_size"] // 4096 + 1) * 4096
+def _pooled_ms(reports: list[dict[str, Any]], percent: float) -> float:
+    """The percentile of all windows together, to the nearest step of their curves."""
+    steps = []
+    for report in reports:
+        curve = report["end_to_end"]["latency_us"]["curve"]
+        steps += [(micros, upto - since) for (since, _), (upto, micros) in pairwise(curve)]
+    steps.sort()
+    passed = accumulate(share / len(reports) for _, share in steps)
+    return float(steps[min(bisect_left(list(passed), percent), len(steps) - 1)][0] / 1000)
+
+
+def _floor_ms(site: Site, shape: dict[str, Any]) -> dict[str, float]:
+    request_bytes = shape["batch_size"] * shape["record_size"]
     per_second = round(shape["rate"] / shape["batch_size"])
-    cpu = site.plan.broker_cpu
-    return disk.synced_write_ms(site.directory, write_bytes, per_second, cpu, window_s(site))
+    arguments = (request_bytes, per_second, site.plan.broker_cpu, window_s(site))
+    return site.calmly(partial(floor.latency_ms, site.directory, *arguments))

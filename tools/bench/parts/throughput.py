@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from functools import partial
 from statistics import median
 from typing import Self
 
-from bench import disk, loopback, machine
+from bench import disk, loopback
 from bench.findings import Findings, Row, at_least, at_most
 from bench.load import Measurement
 from bench.site import DEFAULT_KAFKA, DURABLE_KAFKA, KAFKA_AGAIN, WEIRLOG, Site, in_turns
@@ -15,10 +16,8 @@ from reporting import spread, table
 TIMES_KAFKA = {CHATTY: 2.5, KEYED: 1.5, TINY: 1.5}
 BULK_SHARE_OF_FIO = 0.9
 BULK_SHARE_OF_KAFKAS_CPU = 0.5
-# Below this share of its core, Kafka waited for something.
-SATURATED_CPU = 0.9
-# Below this share of its own, that was not the generator.
-UNHURRIED_CPU = 0.5
+# With more of its core idle, Kafka waited for something.
+SATURATED_IDLE = 0.1
 LIMIT_S = 3
 
 Runs = dict[str, list[Measurement]]
@@ -83,24 +82,21 @@ def measure(site: Site, findings: Findings, workload: Workload) -> None:
 
 
 def _loopback_rate(site: Site, workload: Workload, shape: Shape) -> float:
-    requests = loopback.requests_per_second(
-        shape.connections, shape.in_flight, shape.request_bytes, site.plan.broker_cpu, LIMIT_S
-    )
+    arguments = (shape.connections, shape.in_flight, shape.request_bytes, site.plan.broker_cpu)
+    requests = site.calmly(partial(loopback.requests_per_second, *arguments, LIMIT_S))
     return shape.rate(workload, requests * shape.request_bytes)
 
 
 def _journal_bytes_per_second(site: Site, shape: Shape) -> float:
     """With writes of half of what the workload has in flight."""
-    machine.settle()
     blocks = shape.connections * shape.in_flight * shape.request_bytes // 2 // 4096
-    return disk.journal_bytes_per_second(
-        site.directory, blocks * 4096, site.plan.broker_cpu, LIMIT_S
-    )
+    arguments = (site.directory, blocks * 4096, site.plan.broker_cpu, LIMIT_S)
+    return site.calmly(partial(disk.journal_bytes_per_second, *arguments))
 
 
 def _new_bytes_per_second(site: Site, variant: str) -> float:
-    machine.settle()
-    return disk.write_bytes_per_second(site.directory, variant, site.plan.broker_cpu, LIMIT_S)
+    arguments = (site.directory, variant, site.plan.broker_cpu, LIMIT_S)
+    return site.calmly(partial(disk.write_bytes_per_second, *arguments))
 
 
 def _bulk_rows(row: Row, runs: Runs, fio: dict[str, list[float]], findings: Findings) -> list[Row]:
@@ -124,11 +120,8 @@ def _bulk_rows(row: Row, runs: Runs, fio: dict[str, list[float]], findings: Find
 
 
 def _unless_unsaturated(verdict: str, runs: Runs) -> str:
-    usages = [each.usage for each in runs[DEFAULT_KAFKA]]
-    if all(each.brokers >= SATURATED_CPU for each in usages):
+    if median(each.usage.idle for each in runs[DEFAULT_KAFKA]) <= SATURATED_IDLE:
         return verdict
-    if all(each.brokers >= SATURATED_CPU or each.client < UNHURRIED_CPU for each in usages):
-        return f"{verdict}; Kafka used {median(each.brokers for each in usages):.0%} of its core"
     return "**does not count**: Kafka not saturated"
 
 
@@ -137,12 +130,15 @@ def _add_usage(findings: Findings, workload: Workload, runs: Runs, network: list
         usages = [each.usage for each in runs[name]]
         broker = median(each.brokers for each in usages)
         kernel = median(each.kernel_threads for each in usages)
-        return [f"{broker:.0%} + {kernel:.0%}", f"{median(each.client for each in usages):.0%}"]
+        idle = median(each.idle for each in usages)
+        client = median(each.client for each in usages)
+        return [f"{broker:.0%} + {kernel:.0%}", f"{idle:.0%}", f"{client:.0%}"]
 
     written = spread(each.usage.disk_bytes_per_second / 1e6 for each in runs[WEIRLOG])
     cells = [workload.name, *cores(WEIRLOG), written, *cores(DEFAULT_KAFKA), spread(network)]
-    heading = ["Workload", "weirlog + kernel threads", "Its generator", "Its disk writes, MB/s"]
-    heading += ["Kafka + kernel threads", "Its generator", "Loopback, in the row's unit"]
+    heading = ["Workload", "weirlog + kernel threads", "Its core idle", "Its generator"]
+    heading += ["Its disk writes, MB/s", "Kafka + kernel threads", "Its core idle", "Its generator"]
+    heading += ["Loopback, in the row's unit"]
     title = "What was busy"
     findings.sections.setdefault(title, table(heading, []))
     findings.sections[title] += f"\n| {' | '.join(cells)} |"
