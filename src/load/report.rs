@@ -18,6 +18,8 @@ use crate::client::Topic;
 /// A run keeps its rate if it ends less than this far behind: the larger of a share of its length and a time.
 const SLACK_SHARE: f64 = 0.02;
 const SLACK_MIN_SECONDS: f64 = 0.1;
+/// That time is most of a very short step, so a sweep also asks for this share of the rate.
+const REACHED_SHARE_MIN: f64 = 0.95;
 /// A thread that uses this share of its CPU may be what limits the run.
 const BUSY_SHARE: f64 = 0.9;
 
@@ -172,14 +174,21 @@ impl Report {
             Some("no record was acknowledged".to_owned())
         } else if self.settings.limit_bytes.is_some() && self.produce.traffic.records == 0 {
             Some("the run ended within its warm-up, so nothing was measured".to_owned())
+        } else if let Some(sweep) = missed {
+            Some(format!("no rate kept a p99 of {}", units::time(sweep.target_p99_us)))
+        } else if self.settings.producers > 0 && self.catch_up.is_none() && self.produce.traffic.records == 0
+        {
+            Some("no record that fell due in the measured time was acknowledged".to_owned())
         } else {
-            missed.map(|sweep| format!("no rate kept a p99 of {}", units::time(sweep.target_p99_us)))
+            None
         }
     }
 
     /// This run as a step of a sweep. A failed request has no latency, so a step with any error misses.
     pub(super) fn step(&self, rate: u64, target_p99_us: u64) -> Step {
-        let Self { saturated, errors, .. } = *self;
+        let request = self.settings.requests.as_ref().map_or(0, |it| it.batch_size * it.batches_per_request);
+        let reached = self.produce.traffic.records_per_second + request as f64 / self.measured_seconds;
+        let (saturated, errors) = (self.saturated || reached < REACHED_SHARE_MIN * rate as f64, self.errors);
         let Traffic { records_per_second, latency_us, .. } = &self.produce.traffic;
         let p99_us =
             if self.settings.consumers > 0 { self.end_to_end.latency_us.p99 } else { latency_us.p99 };
@@ -290,6 +299,7 @@ mod tests {
         assert!(fails(|recorder| recorder.faults.duplicated = 1));
         assert!(fails(|recorder| recorder.faults.reordered = 1));
         assert!(fails(|recorder| recorder.produced = Flow::default()));
+        assert!(fails(|recorder| recorder.produced.due_in_window = 0));
         assert!(!fails(|recorder| recorder.errors = 5));
     }
 
@@ -324,6 +334,14 @@ mod tests {
         };
         assert!(met(1000, |_| {}) && !met(999, |_| {}));
         assert!(!met(1000, |recorder| recorder.unsent = 10) && !met(1000, |recorder| recorder.errors = 1));
+    }
+
+    #[test]
+    fn a_step_that_did_not_reach_its_rate_misses_however_short_it_was() {
+        let mut report = report(Some(1000), |due| due + 1, |_| {});
+        (report.settings.consumers, report.produce.traffic.records_per_second) = (0, 640.0);
+        let step = report.step(1000, 1000);
+        assert!(step.saturated && !step.met);
     }
 
     #[test]

@@ -145,7 +145,8 @@ fn path(line: &Line, across: &Axis, up: &Axis) -> String {
         }
         is_joined = y.is_some();
     }
-    format!("<path class=\"c{}\" d=\"{steps}\"/>", line.colour)
+    let dots = if steps.contains('L') { "" } else { " dots" };
+    format!("<path class=\"c{}{dots}\" d=\"{steps}\"/>", line.colour)
 }
 
 #[cfg(test)]
