@@ -128,7 +128,7 @@ class Broker(ABC):
         self.first_answer_s = 0.0
         self._launched_s = 0.0
         self._cpus = cpus
-        self._place = place
+        self.place = place
         self._log = directory / "broker.log"
         self._properties = directory / "server.properties"
         self._process: subprocess.Popen[bytes] | None = None
@@ -183,7 +183,7 @@ class Broker(ABC):
         """Starts it without waiting, since one of a cluster may not answer until others run."""
         assert self._process is None
         self._prepare()
-        command = pinned(self._cpus, [*self._place.prefix, *self._command()])
+        command = pinned(self._cpus, [*self.place.prefix, *self._command()])
         with self._log.open("ab") as log:
             self._launched_s = time.monotonic()
             self._process = subprocess.Popen(
@@ -231,7 +231,7 @@ class Broker(ABC):
     def ask(self, api_key: int, version: int, body: bytes = b"") -> bytes:
         """Sends a request of a version without tagged fields, and returns the answer's body."""
         request = struct.pack(">hhih", api_key, version, 1, 0) + body
-        with socket.create_connection((self._place.host, self.port), timeout=5) as connection:
+        with socket.create_connection((self.place.host, self.port), timeout=5) as connection:
             connection.sendall(len(request).to_bytes(4) + request)
             with connection.makefile("rb") as stream:
                 size = int.from_bytes(stream.read(4))

@@ -64,13 +64,14 @@ class Cluster:
     def __init__(self, brokers: Sequence[Broker], voters: Sequence[int] = (0, 1, 2)) -> None:
         self.brokers = brokers
         self.bootstrap = ",".join(broker.address for broker in brokers)
-        self._voters = voters
+        self._voters = voters = voters[: len(brokers)]
+        replicas = min(3, len(brokers))
         for node, broker in enumerate(brokers):
             broker.settings |= {
                 "node.id": node,
-                "offsets.topic.replication.factor": 3,
-                "transaction.state.log.replication.factor": 3,
-                "transaction.state.log.min.isr": 2,
+                "offsets.topic.replication.factor": replicas,
+                "transaction.state.log.replication.factor": replicas,
+                "transaction.state.log.min.isr": replicas // 2 + 1,
             }
             if isinstance(broker, Weirlog):
                 # Unset, it follows the size of the cluster.

@@ -75,7 +75,7 @@ class Generator:
 
     binary: Path
     directory: Path
-    cpus: str
+    cpus: str | None
 
     def run(self, brokers: Sequence[Broker], topic: str, flags: Sequence[object]) -> dict[str, Any]:
         """Returns the report. Nothing else runs on its CPU meanwhile, which suits latency."""

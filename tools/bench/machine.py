@@ -29,8 +29,8 @@ def memory_bytes(field: str) -> int:
     return _bytes_of("/proc/meminfo", field)
 
 
-def resident_bytes(pid: int) -> int:
-    return _bytes_of(f"/proc/{pid}/status", "VmRSS")
+def resident_bytes(pid: int, *, peak: bool = False) -> int:
+    return _bytes_of(f"/proc/{pid}/status", "VmHWM" if peak else "VmRSS")
 
 
 def _stat(pid: int) -> list[str]:

@@ -18,7 +18,7 @@ import programs
 from bench import machine
 from bench.cli import positive, seconds, workloads
 from brokers import ROOT, ToolError, scratch, weirlog_binary
-from trials import failover, franz, lifecycle, soak, streaming
+from trials import failover, faults, franz, lifecycle, overload, power, soak, streaming
 from trials.site import KINDS, Report, Site
 
 
@@ -61,6 +61,11 @@ def _arguments() -> argparse.Namespace:
     def choice(parser: argparse.ArgumentParser, flag: str, known: Sequence[str], text: str) -> None:
         _option(parser, flag, _some_of(known), ",".join(known), "LIST", text)
 
+    def either_broker(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
+        text = "(default: %(default)s)"
+        parser.add_argument("--broker", choices=KINDS, default=KINDS[0], help=text)
+        return parser
+
     one = trial("failover", failover.__doc__)
     choice(one, "--brokers", KINDS, "whose cluster to measure")
     choice(one, "--faults", failover.FAULTS, "what happens to the victim")
@@ -78,15 +83,25 @@ def _arguments() -> argparse.Namespace:
     text = "those of tools/compare, which run at the same time"
     _option(one, "--workloads", workloads, "chatty,bulk", "LIST", text)
 
-    one = trial("franz", franz.__doc__)
-    one.add_argument("--broker", choices=KINDS, default=KINDS[0], help="(default: %(default)s)")
+    one = either_broker(trial("franz", franz.__doc__))
     _option(one, "--records", positive, "500000", "N", "for each group test; franz-go's default")
     _option(one, "--run", str, "Test", "TEXT", "only the tests with this in their names")
 
-    one = trial("streams", streaming.__doc__)
-    one.add_argument("--broker", choices=KINDS, default=KINDS[0], help="(default: %(default)s)")
+    one = either_broker(trial("streams", streaming.__doc__))
     _option(one, "--rounds", positive, "3", "N", "how often to cause each fault")
     _option(one, "--seed", int, "0", "N", "for the order of the faults")
+
+    one = either_broker(trial("faults", faults.__doc__))
+    _option(one, "--duration", seconds, "3600", "SECONDS", "for how long to cause faults")
+    _option(one, "--seed", int, "0", "N", "for the faults, their victims and their lengths")
+
+    one = either_broker(trial("power", power.__doc__))
+    _option(one, "--cuts", positive, "100", "N", "for a lone broker, and as many for three")
+    _option(one, "--seed", int, "0", "N", "for the times between cuts")
+
+    one = trial("overload", overload.__doc__)
+    choice(one, "--floods", overload.NAMES, "in this order")
+    _option(one, "--duration", seconds, "30", "SECONDS", "the length of each")
 
     trial("lifecycle", lifecycle.__doc__)
     return parser.parse_args()
@@ -119,6 +134,12 @@ def _try(arguments: argparse.Namespace) -> Report:
                 return franz.run(site, arguments.broker, arguments.records, arguments.run)
             case "streams":
                 return streaming.run(site, arguments.broker, arguments.rounds, arguments.seed)
+            case "faults":
+                return faults.run(site, arguments.broker, arguments.duration, arguments.seed)
+            case "power":
+                return power.run(site, arguments.broker, arguments.cuts, arguments.seed)
+            case "overload":
+                return overload.run(site, arguments.floods, arguments.duration)
             case _:
                 return lifecycle.run(site)
 

@@ -4,7 +4,6 @@ The Java producer and a Java group member run from first to last, at their defau
 record may fail, be lost or be repeated, and the replicas' files must end up identical.
 """
 
-import hashlib
 import itertools
 import json
 import shutil
@@ -15,12 +14,13 @@ from pathlib import Path
 
 from admin import Admin, has_preferred_leaders
 from bench import machine
-from brokers import LOOPBACK, ToolError, wait_until
+from brokers import LOOPBACK, wait_until
 from brokers import run as run_command
 from clusters import SETTLE_TIMEOUT_S, Cluster
 from members import Member
 from reporting import bullets, table
 from traffic import Traffic
+from trials.replicas import compare_replicas
 from trials.site import Report, Site, progress
 
 TOPIC = "ledger"
@@ -142,7 +142,7 @@ def run(site: Site) -> Report:
             records = traffic.finish()
             traffic.check_readers()
             reader.close()
-        partitions = _compare_replicas(cluster)
+        partitions = compare_replicas(cluster)
     heading = ["Step", "Seconds", "Slowest acknowledgement, ms", "Batches sent again, by error"]
     notes = [
         f"Passed. All {records:,} records were acknowledged; no send failed. They were read back, "
@@ -172,22 +172,3 @@ def _take(
         f"{max(ack.acknowledged_ns - ack.sent_ns for ack in acks) / 1e6:,.0f}",
         ", ".join(f"{count} {error}" for error, count in again) or "none",
     ]
-
-
-def _compare_replicas(cluster: Cluster) -> int:
-    """Stops the brokers, which trims their files. Each replica ends its segments where it likes."""
-    cluster.wait_until_in_sync()
-    partitions = cluster.view().partitions
-    for node in cluster.running:
-        cluster[node].stop()
-    for partition in partitions:
-        name, contents = f"{partition.topic}-{partition.number}", {}
-        for node in partition.replicas:
-            files = sorted((cluster[node].data_dir / name).glob("*.log"))
-            if not files:
-                raise ToolError(f"broker {node} has no segment of {name}")
-            data = b"".join(file.read_bytes() for file in files)
-            contents[node] = (len(data), hashlib.sha256(data).hexdigest()[:16])
-        if len(set(contents.values())) != 1:
-            raise ToolError(f"the replicas of {name} differ in (size, digest): {contents}")
-    return len(partitions)

@@ -68,5 +68,16 @@ def cut_off(node: int) -> Iterator[None]:
         _ip(f"link set dev port{node} master hub")
 
 
+@contextmanager
+def dropping(source: Place, target: Place) -> Iterator[None]:
+    """What one broker sends to another goes to a hardware address that nobody has."""
+    neighbour = [target.host, "dev", "eth0"]
+    run([*source.prefix, "ip", "neighbour", "replace", *neighbour, "lladdr", "02:00:00:00:00:ff"])
+    try:
+        yield
+    finally:
+        run([*source.prefix, "ip", "neighbour", "delete", *neighbour])
+
+
 def _ip(words: str) -> None:
     run(["ip", *words.split()])

@@ -1,5 +1,6 @@
 """What every trial is given, and what it gives back."""
 
+import shutil
 import sys
 import tempfile
 import time
@@ -54,6 +55,8 @@ class Site:
                 self.kept_logs.mkdir(parents=True, exist_ok=True)
                 for node, broker in enumerate(cluster.brokers):
                     (self.kept_logs / f"{kind}-{node}.log").write_text("\n".join(broker.log()))
+            for broker in cluster.brokers:
+                shutil.rmtree(broker.data_dir, ignore_errors=True)
 
     def _broker(self, kind: str, settings: Mapping[str, object] | None, place: Place) -> Broker:
         home = Path(tempfile.mkdtemp(prefix="broker-", dir=self.directory))

@@ -1,0 +1,86 @@
+"""Kafka's requests as bytes, in versions without tagged fields, for clients that misbehave."""
+
+import struct
+from collections.abc import Iterable
+
+from kafka.record.util import calc_crc32c, encode_varint
+
+GZIP = 1
+
+
+def _frame(key: int, version: int, *parts: bytes) -> bytes:
+    body = struct.pack(">hhih", key, version, 1, 0) + b"".join(parts)
+    return len(body).to_bytes(4) + body
+
+
+def _text(text: str) -> bytes:
+    return len(text).to_bytes(2) + text.encode()
+
+
+def _blob(data: bytes) -> bytes:
+    return len(data).to_bytes(4) + data
+
+
+def _list(items: Iterable[bytes]) -> bytes:
+    listed = list(items)
+    return len(listed).to_bytes(4) + b"".join(listed)
+
+
+def _varint(value: int) -> bytes:
+    out = bytearray()
+    encode_varint(value, out.append)
+    return bytes(out)
+
+
+def record(value: bytes) -> bytes:
+    fields = b"\0\0\0" + _varint(-1) + _varint(len(value)) + value + b"\0"
+    return _varint(len(fields)) + fields
+
+
+def batch(body: bytes, codec: int = 0, producer: int = -1) -> bytes:
+    """Of one record without a timestamp. A producer's is its first."""
+    first = min(producer, 0)
+    checked = struct.pack(">hiqqqhii", codec, 0, -1, -1, producer, first, first, 1) + body
+    return struct.pack(">qiibI", 0, len(checked) + 9, -1, 2, calc_crc32c(checked)) + checked
+
+
+def produce(topic: str, batches: Iterable[bytes], acks: int = -1) -> bytes:
+    """A batch for each partition in turn."""
+    partitions = _list(number.to_bytes(4) + _blob(each) for number, each in enumerate(batches))
+    return _frame(0, 3, struct.pack(">hhi", -1, acks, 30_000), _list([_text(topic) + partitions]))
+
+
+def fetch(topic: str, partitions: int, max_bytes: int) -> bytes:
+    """From each partition's start."""
+    asked = _list(struct.pack(">iqi", number, 0, max_bytes) for number in range(partitions))
+    limits = struct.pack(">iiiib", -1, 500, 1, max_bytes, 0)
+    return _frame(1, 4, limits, _list([_text(topic) + asked]))
+
+
+def metadata(topics: Iterable[str]) -> bytes:
+    return _frame(3, 4, _list(map(_text, topics)), b"\0")
+
+
+def commit_offsets(group: str, topic: str, partitions: int, note: str) -> bytes:
+    offsets = _list(struct.pack(">iq", number, 0) + _text(note) for number in range(partitions))
+    outsider = struct.pack(">ihq", -1, 0, -1)
+    return _frame(8, 2, _text(group), outsider, _list([_text(topic) + offsets]))
+
+
+def join_group(group: str, subscription: bytes) -> bytes:
+    timeouts = struct.pack(">ii", 1_800_000, 1_800_000)
+    protocols = _list([_text("range") + _blob(subscription)])
+    return _frame(11, 2, _text(group), timeouts, _text(""), _text("flood"), protocols)
+
+
+def api_versions() -> bytes:
+    return _frame(18, 0)
+
+
+def create_topic(name: str, partitions: int) -> bytes:
+    topic = _text(name) + struct.pack(">ihii", partitions, 1, 0, 0)
+    return _frame(19, 2, _list([topic]), struct.pack(">ib", 30_000, 0))
+
+
+def init_producer_id(transactional_id: str) -> bytes:
+    return _frame(22, 0, _text(transactional_id), (60_000).to_bytes(4))
