@@ -57,7 +57,8 @@ fn claim(path: &Path) -> anyhow::Result<File> {
             );
         }
     }
-    lock.set_len(0).and_then(|()| writeln!(lock, "{}", std::process::id())).map_err(unwritable)?;
+    // The pid is only for messages, and a full disk must not stop the start.
+    lock.set_len(0).and_then(|()| writeln!(lock, "{}", std::process::id())).ok();
     Ok(lock)
 }
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -30,11 +31,18 @@ def error_of_one_send(topic: Topic) -> int | None:
 
 def fill(file: Path, free_bytes: int) -> None:
     with file.open("xb") as filler:
-        os.posix_fallocate(filler.fileno(), 0, shutil.disk_usage(file.parent).free - free_bytes)
+        size_bytes = shutil.disk_usage(file.parent).free - free_bytes
+        # Asked for everything, it takes what there is and then fails.
+        with suppress(OSError):
+            os.posix_fallocate(filler.fileno(), 0, size_bytes if free_bytes else DISK_BYTES)
+    assert shutil.disk_usage(file.parent).free <= free_bytes + RESERVE_BYTES // 4
 
 
 @pytest.mark.parametrize("when", ["at run time", "at the start", "after a crash"])
-def test_produce_waits_for_room_and_reads_go_on(brokers: Brokers, when: str) -> None:
+@pytest.mark.parametrize("free_bytes", [RESERVE_BYTES // 2, 0])
+def test_produce_waits_for_room_and_reads_go_on(
+    brokers: Brokers, when: str, free_bytes: int
+) -> None:
     if brokers.weirlog is None:
         pytest.skip("Kafka stops when its disk is full")
     broker = brokers.new({"weirlog.disk.reserve.bytes": RESERVE_BYTES})
@@ -46,7 +54,7 @@ def test_produce_waits_for_room_and_reads_go_on(brokers: Brokers, when: str) -> 
             broker.stop()
         elif when == "after a crash":
             broker.kill()
-        fill(filler, RESERVE_BYTES // 2)
+        fill(filler, free_bytes)
         if not broker.is_running:
             broker.start()
 
@@ -57,6 +65,30 @@ def test_produce_waits_for_room_and_reads_go_on(brokers: Brokers, when: str) -> 
         filler.unlink()
         wait_until(lambda: error_of_one_send(topic) is None, "produce to resume", 30)
         broker.stop()
+
+
+def test_writes_under_way_wait_when_the_last_block_goes(brokers: Brokers) -> None:
+    if brokers.weirlog is None:
+        pytest.skip("Kafka stops when its disk is full")
+    # With no reserve, nothing is refused and there is no ballast.
+    broker = brokers.new({"weirlog.disk.reserve.bytes": 0})
+    with disks.under(broker, DISK_BYTES) as disk, broker:
+        topic, filler = create_topic(broker), disk.path / "filler"
+        topic.write(sample(2000))
+        written = topic.read_all()
+        fill(filler, 0)
+        errors: list[KafkaError | None] = []
+        producer = Producer({"bootstrap.servers": broker.address, "retries": 0})
+        for _ in range(20):
+            producer.produce(topic.name, bytes(900_000), on_delivery=lambda e, _: errors.append(e))
+        wait_until(lambda: "waiting for space" in broker.log_tail(), "a write to wait", 30)
+        assert all(topic.read_all()[number][: len(log)] == log for number, log in written.items())
+
+        filler.unlink()
+        assert (producer.flush(60), errors) == (0, [None] * 20)
+        broker.kill()
+        broker.start()
+        assert sum(map(len, topic.read_all().values())) == 2020
 
 
 def test_a_producer_cannot_fill_the_disk_and_deleting_its_topic_makes_room(

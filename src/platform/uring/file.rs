@@ -13,7 +13,7 @@ use bytes::Bytes;
 use glommio::GlommioError;
 use glommio::io::{DmaBuffer, DmaFile, OpenOptions};
 
-use super::{Uring, blocking, failed, lent, turns};
+use super::{Uring, blocking, failed, lent, room, turns};
 use crate::platform::{BLOCK_BYTES, DirectFile, Platform, Writes, block_start};
 use crate::types::Position;
 
@@ -82,6 +82,16 @@ impl UringFile {
         Ok(Self { file: opened.map_err(refused)?, path: path.to_owned() })
     }
 
+    async fn write_whole(&self, at: Position, buffer: &Rc<DmaBuffer>) -> io::Result<()> {
+        // A short write is no failure of the device. Writing again completes it, or shows that the disk is full.
+        for _ in 0..3 {
+            if self.named("write", self.file.write_rc_at(buffer.clone(), at.0).await)? == buffer.len() {
+                return Ok(());
+            }
+        }
+        Err(failed("write", &self.path, io::Error::new(io::ErrorKind::StorageFull, "only part was written")))
+    }
+
     fn named<T>(&self, verb: &str, result: Result<T, GlommioError<()>>) -> io::Result<T> {
         result.map_err(|error| failed(verb, &self.path, cause(error)))
     }
@@ -94,13 +104,11 @@ impl DirectFile for UringFile {
         assert_eq!(at, block_start(at));
         turns::note_write();
         let buffer = Rc::new(buffer.0);
-        // A short write is no failure of the device. Writing again completes it or shows the cause.
-        for _ in 0..3 {
-            if self.named("write", self.file.write_rc_at(buffer.clone(), at.0).await)? == buffer.len() {
-                return Ok(AlignedBuffer(Rc::into_inner(buffer).expect("a completed write lets go")));
-            }
+        while let Err(error) = self.write_whole(at, &buffer).await {
+            // Boxed, so that no write carries this rare path in its future.
+            Box::pin(room::after_failure(&self.path, error)).await?;
         }
-        Err(failed("write", &self.path, io::Error::other("only part was written; the disk may be full")))
+        Ok(AlignedBuffer(Rc::into_inner(buffer).expect("a completed write lets go")))
     }
 
     async fn read(&self, at: Position, bytes: usize) -> io::Result<Bytes> {

@@ -7,6 +7,7 @@ mod file;
 pub mod host;
 mod lent;
 mod readiness;
+mod room;
 mod stream;
 mod turns;
 
@@ -18,6 +19,8 @@ use std::time::{Duration, Instant, SystemTime};
 
 pub use executor::{Executor, start};
 pub use file::self_test;
+use room::with_room;
+pub use room::{keep_ballast, wait_for_room_in};
 pub use stream::{UringStream, listen};
 
 use super::{Network, Platform, Priority, Writes};
@@ -101,7 +104,8 @@ impl Platform for Uring {
     }
 
     async fn write(path: &Path, at: Position, contents: Vec<u8>) -> io::Result<()> {
-        blocking("write", path, move |path| {
+        let contents = bytes::Bytes::from(contents);
+        with_room("write", path, move |path| {
             let file = File::options().write(true).create(true).truncate(false).open(path)?;
             file.write_all_at(&contents, at.0)?;
             let end = (at + contents.len()).0;
@@ -136,12 +140,12 @@ impl Platform for Uring {
     }
 
     async fn create_dir(path: &Path) -> io::Result<()> {
-        blocking("create", path, |path| ignoring(io::ErrorKind::AlreadyExists, fs::create_dir(path))).await
+        with_room("create", path, |path| ignoring(io::ErrorKind::AlreadyExists, fs::create_dir(path))).await
     }
 
     async fn rename(from: &Path, to: &Path) -> io::Result<()> {
         let to = to.to_owned();
-        blocking("rename", from, move |from| fs::rename(from, to)).await
+        with_room("rename", from, move |from| fs::rename(from, to)).await
     }
 
     async fn remove(path: &Path) -> io::Result<()> {
