@@ -3,6 +3,8 @@
 //! The crate's interface is the `weirlog` program; no Rust item is a promise. Each module imports only
 //! from those listed before it, and a test holds them to that.
 #![deny(unsafe_code)]
+// The fuzzer's build leaves out the program.
+#![cfg_attr(fuzzing, allow(dead_code, unused_imports))]
 
 mod types;
 
@@ -39,8 +41,14 @@ mod cli;
 #[cfg(test)]
 mod simulation;
 
+#[cfg(any(test, fuzzing))]
+mod fuzzing;
+
+#[cfg(not(fuzzing))]
 #[doc(hidden)]
 pub use cli::main;
+#[cfg(fuzzing)]
+pub use fuzzing::{TARGETS, Target};
 
 /// What the benchmarks measure. Only they turn this feature on.
 #[cfg(feature = "internals")]

@@ -76,6 +76,12 @@ pub fn uuid_text(id: Uuid) -> String {
     URL_SAFE_NO_PAD.encode(id.as_bytes())
 }
 
+impl TopicId {
+    pub fn from_text(text: &str) -> Option<Self> {
+        Uuid::from_slice(&URL_SAFE_NO_PAD.decode(text).ok()?).ok().map(Self)
+    }
+}
+
 impl fmt::Display for TopicId {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(&uuid_text(self.0))

@@ -16,7 +16,7 @@ use bytes::Bytes;
 use futures_lite::future::{BoxedLocal, or, poll_once};
 use kafka_protocol::messages::ApiKey;
 
-use super::api::{self, Client, ELEMENT_OVERHEAD_BYTES, Reply};
+use super::api::{self, Client, ELEMENT_OVERHEAD_BYTES, NARROW_ELEMENTS_MAX, Reply};
 use super::login::{self, Login};
 use super::replication;
 use super::shard::Shard;
@@ -33,10 +33,14 @@ const IN_FLIGHT_MAX: usize = 64;
 const REQUEST_OVERHEAD_BYTES: usize = 1024;
 /// A peer that stalls for longer than this gives up memory that others could use.
 const PATIENCE: Duration = Duration::from_secs(1);
+/// Or this, for a large response while many others are unread.
+const CROWDED_PATIENCE: Duration = Duration::from_millis(50);
 /// A frame must arrive, and a response be read, within this.
 const TRANSFER_LIMIT: Duration = Duration::from_secs(60);
 /// While others wait for memory, a frame must arrive at least this fast.
 const CONTENDED_MIN_BYTES_PER_S: usize = 32 << 10;
+/// About what an element takes to answer.
+const GAP_PER_ELEMENT: Duration = Duration::from_micros(1);
 /// Replies that are ready go out in one write, until they come to this.
 const COALESCE_BYTES: usize = 64 << 10;
 /// What a slow client may hold outside every budget.
@@ -212,22 +216,36 @@ impl<P: Network, S: Stream> Connection<P, S> {
             // An appended batch is a slice of its frame, so the charge lasts until the batch is durable.
             let frame = charge.attach(self.body(&mut frames, size, budget).await?);
             let read_at = P::now();
-            let (reply, key, elements) = match RawRequest::parse(frame) {
+            let (reply, key, charge) = match RawRequest::parse(frame) {
                 Ok(request) => {
                     overlap = request.key == ApiKey::Produce;
-                    let (key, elements) = (request.key, request.elements);
-                    (api::start(&self.shard, &self.client, request).await?, key, elements)
+                    let (key, decoded_bytes) = (request.key, request.elements * ELEMENT_OVERHEAD_BYTES);
+                    let charge = match (request.elements > NARROW_ELEMENTS_MAX, is_fetch) {
+                        (false, _) => budget.force(decoded_bytes),
+                        (true, false) => self.take_wide_turn(&request).await,
+                        (true, true) => self.shard.wide_fetches.charge(decoded_bytes).await,
+                    };
+                    (api::start(&self.shard, &self.client, request).await?, key, charge)
                 }
                 Err(BadRequest::ApiVersionsTooNew { correlation_id }) => {
-                    (api::versions_too_new(correlation_id), ApiKey::ApiVersions, 0)
+                    (api::versions_too_new(correlation_id), ApiKey::ApiVersions, budget.force(0))
                 }
                 Err(bad) => return Err(bad.into()),
             };
-            let owed = Owed { key, read_at, charge: budget.force(elements * ELEMENT_OVERHEAD_BYTES) };
-            self.replies.borrow_mut().push_back((reply, owed));
+            self.replies.borrow_mut().push_back((reply, Owed { key, read_at, charge }));
             self.unanswered.set(self.unanswered.get() + 1);
             P::share_core().await;
         }
+    }
+
+    /// Most handlers keep the core until they are done, so a queue of wide requests leaves gaps for the others.
+    async fn take_wide_turn(&self, request: &RawRequest) -> Charge {
+        let budget = &self.shard.wide_requests;
+        let charge = budget.charge(request.elements * ELEMENT_OVERHEAD_BYTES).await;
+        if budget.has_waiters() && request.key != ApiKey::Produce {
+            P::sleep(GAP_PER_ELEMENT * request.elements as u32).await;
+        }
+        charge
     }
 
     async fn log_in(
@@ -305,7 +323,12 @@ impl<P: Network, S: Stream> Connection<P, S> {
             return Ok(());
         }
 
-        let mut sent = timeout::<P, _>(PATIENCE, out.bytes.send(&self.stream)).await;
+        let (large, mut patience) = (&self.shard.large_responses, PATIENCE);
+        if private_bytes > STALLED_PRIVATE_MAX_BYTES {
+            patience = if large.used() > large.limit() { CROWDED_PATIENCE } else { PATIENCE };
+            out.charges.push(large.force(private_bytes));
+        }
+        let mut sent = timeout::<P, _>(patience, out.bytes.send(&self.stream)).await;
         out.charges.clear();
         if sent.is_none() {
             // The slices pin buffers that appends and other readers need, so a slow client gets its own copy.

@@ -12,8 +12,10 @@ use anyhow::{Context, bail, ensure};
 use bytes::{Buf, BufMut, Bytes};
 use uuid::Uuid;
 
+use crate::config::BrokerConfig;
 use crate::platform::{Platform, random_uuid};
-use crate::storage::Envelope;
+use crate::storage::repair::Trace;
+use crate::storage::{Envelope, StorageError};
 use crate::types::{PartitionId, TopicId, uuid_text};
 
 /// In each further directory: the id of the home directory, and its own.
@@ -93,6 +95,45 @@ impl Drives {
             }
         }
         Ok(all)
+    }
+
+    /// Makes the lists and tags anew from where the folders are. `None`, with nothing written, unless each of the
+    /// `replicas` has exactly one folder and no directory is another node's.
+    pub async fn relist<P: Platform>(
+        config: &BrokerConfig,
+        home_id: Uuid,
+        replicas: BTreeSet<PartitionId>,
+        traces: &[Vec<Trace>],
+    ) -> anyhow::Result<Option<Self>> {
+        let mut all = Self { keeps_lists: true, ..Self::single(config.data_dir.clone(), home_id) };
+        for path in &config.more_dirs {
+            let tag = StorageError::noting(TAG.load::<P>(&path.join(TAG_NAME)).await, &mut Vec::new())?;
+            if tag.flatten().is_some_and(|tag| !tag.starts_with(home_id.as_bytes())) {
+                return Ok(None);
+            }
+            all.drives.push(Drive {
+                path: path.clone(),
+                id: random_uuid::<P>(),
+                is_listed: false,
+                replicas: 0,
+            });
+        }
+        let mut folders = 0;
+        for (drive, traces) in traces.iter().enumerate() {
+            for trace in traces.iter().filter(|trace| replicas.contains(&trace.id)) {
+                all.put(trace.id, drive);
+                folders += 1;
+            }
+        }
+        if (folders, all.placed.len()) != (replicas.len(), replicas.len()) {
+            return Ok(None);
+        }
+        P::remove(&config.data_dir.join(LISTS_NAME)).await?;
+        all.drives[0].is_listed = true;
+        all.changed.insert(0);
+        all.settle::<P>(&replicas).await?;
+        all.drives.iter_mut().for_each(|drive| drive.is_listed = true);
+        Ok(Some(all))
     }
 
     /// Brings the lists into line with the replicas that the metadata has at the start, and enrols new
@@ -205,8 +246,11 @@ fn read_list(mut list: Bytes) -> Option<(String, Vec<PartitionId>)> {
 }
 
 /// Moves the directory that has the node's identity to the front, so that the order of `log.dirs` is free.
-pub fn put_home_first(home: &mut PathBuf, more: &mut [PathBuf]) -> anyhow::Result<()> {
-    let is_home = |path: &Path| path.join("identity").exists();
+pub fn put_home_first(
+    home: &mut PathBuf,
+    more: &mut [PathBuf],
+    is_home: fn(&Path) -> bool,
+) -> anyhow::Result<()> {
     for other in more.iter_mut().filter(|path| is_home(path)) {
         ensure!(
             !is_home(home),

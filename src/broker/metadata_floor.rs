@@ -9,7 +9,7 @@ use bytes::Buf;
 
 use crate::cluster::Image;
 use crate::platform::Platform;
-use crate::storage::Envelope;
+use crate::storage::{Damage, Envelope, StorageError};
 
 const ENVELOPE: Envelope = Envelope { magic: b"WEIRFLOR", version: 1 };
 /// Outside the `metadata` folder, so that restoring an old copy of that does not replace it.
@@ -20,17 +20,18 @@ pub async fn raise<P: Platform>(data_dir: &Path, image: &Image) -> io::Result<()
     ENVELOPE.save::<P>(&data_dir.join(NAME), &image.version.to_be_bytes()).await
 }
 
-pub async fn load<P: Platform>(data_dir: &Path) -> anyhow::Result<u64> {
-    let payload = ENVELOPE.load::<P>(&data_dir.join(NAME)).await?;
-    Ok(payload.map_or(Ok(0), |mut payload| payload.try_get_u64())?)
+pub async fn load<P: Platform>(data_dir: &Path) -> Result<u64, StorageError> {
+    let path = data_dir.join(NAME);
+    let floor = ENVELOPE.load::<P>(&path).await?.map_or(Ok(0), |mut payload| payload.try_get_u64());
+    Ok(floor.map_err(|_| Damage::whole(&path, "it ends too soon"))?)
 }
 
 pub async fn check<P: Platform>(data_dir: &Path, image: &Image) -> anyhow::Result<()> {
     let (floor, path) = (load::<P>(data_dir).await?, data_dir.join(NAME));
     ensure!(
         image.version >= floor,
-        "{} ends at entry {}, and there are partitions from entry {floor}: restore the newer metadata, or \
-         delete {} to give up the topics that it lacks",
+        "{} ends at entry {}, and there are partitions from entry {floor}: restore the newer metadata, run \
+         `weirlog repair`, or delete {} to give up the topics that it lacks",
         data_dir.join("metadata").display(),
         image.version,
         path.display()

@@ -15,6 +15,7 @@ pub mod metadata_floor;
 mod monitor;
 mod node;
 pub mod plan;
+pub mod repair;
 mod replicas;
 mod replication;
 mod server;
@@ -24,5 +25,5 @@ mod transactions;
 mod view;
 
 pub use server::serve;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub use {connection::serve as serve_connection, node::Node, shard::Shard};

@@ -7,6 +7,8 @@ use crate::platform::uring::host;
 use crate::storage::Limits;
 
 const SHARD_MEMORY_BYTES: std::ops::RangeInclusive<u64> = (8 << 20)..=(512 << 20);
+/// A busy partition takes over half of this, and an idle one far less.
+const MEMORY_PER_PARTITION_BYTES: u64 = 32 << 10;
 const JOURNAL_FILE_BYTES: usize = 8 << 20;
 /// For its rings, its journal, and the files that commits and reads hold beyond the cache of open ones.
 const DESCRIPTORS_PER_SHARD: usize = 76;
@@ -31,6 +33,11 @@ impl Host {
             descriptors: host::open_file_limit(),
         }
     }
+
+    /// How many partitions its memory is enough for.
+    pub fn partitions(&self) -> usize {
+        (self.memory_bytes / MEMORY_PER_PARTITION_BYTES) as usize
+    }
 }
 
 /// Every amount is for one shard, except the connections. Those of `storage` are for one of its directories.
@@ -47,6 +54,8 @@ pub struct Plan {
     pub replication_bytes: usize,
     /// For the keys of the log being compacted. It is beside the budgets, and at most a quarter of them.
     pub compaction_bytes: usize,
+    /// Also beside the budgets: this much for each of groups, transactional ids, producers, and an expanded batch.
+    pub state_bytes: usize,
     pub storage: Limits,
 }
 
@@ -97,6 +106,7 @@ impl Plan {
             slow_response_bytes: 2 * sixteenth,
             replication_bytes: sixteenth,
             compaction_bytes: (config.cleaner_keys_bytes / shards).min(4 * sixteenth),
+            state_bytes: 4 * sixteenth,
             storage: Limits {
                 journal_file_bytes: JOURNAL_FILE_BYTES,
                 journal_files: config.journal_bytes as usize / JOURNAL_FILE_BYTES,

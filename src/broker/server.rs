@@ -7,6 +7,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use anyhow::anyhow;
 use futures_util::FutureExt;
@@ -23,28 +24,69 @@ use crate::cluster::{Control, Identity, Quorum};
 use crate::config::{BrokerConfig, Listener};
 use crate::peer::Me;
 use crate::platform::uring::{self, Uring, host};
+use crate::platform::{Platform, Priority};
 use crate::security::Security;
+use crate::storage::{Damage, StorageError};
 use crate::types::NodeId;
+
+/// A ballast file has this fraction of `weirlog.disk.reserve.bytes`.
+const RESERVE_PER_BALLAST: u64 = 8;
+const FULL_DISK_STOP_LIMIT: Duration = Duration::from_secs(5);
 
 /// Serves until `stop` completes, and then stops cleanly. The process must end when this returns.
 pub fn serve(
     mut config: BrokerConfig,
     stop: impl Future<Output = ()> + Send + 'static,
 ) -> anyhow::Result<()> {
-    drives::put_home_first(&mut config.data_dir, &mut config.more_dirs)?;
-    let plan = Plan::new(&config, &Host::measure())?;
+    drives::put_home_first(&mut config.data_dir, &mut config.more_dirs, |path| {
+        path.join("identity").exists()
+    })?;
+    let host = Host::measure();
+    config.limit_partitions_to(host.partitions());
+    let plan = Plan::new(&config, &host)?;
     // Every other thread inherits this, so the whole broker stays on the shards' CPUs.
     host::confine_thread(&plan.cpus)?;
-    uring::start("control", None, async move || run(Arc::new(config), plan, stop).await)?.join()
+    let served = uring::start("control", None, async move || run(Arc::new(config), plan, stop).await)?.join();
+    served.map_err(|error| {
+        let is_damage = |cause: &(dyn std::error::Error + 'static)| {
+            cause.is::<Damage>() || matches!(cause.downcast_ref(), Some(StorageError::Damaged(_)))
+        };
+        match error.chain().any(is_damage) {
+            true => {
+                anyhow!("{error:#}\nIf the file cannot be restored, `weirlog repair` salvages what it can.")
+            }
+            false => error,
+        }
+    })
 }
 
-async fn run(config: Arc<BrokerConfig>, plan: Plan, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
+/// Until `stop`, writes outlast a full disk. After it they fail, so that the process ends.
+fn ride_out_full_disks(config: &BrokerConfig, stop: impl Future<Output = ()> + 'static) {
+    uring::wait_for_room_in(config.data_dirs().cloned().collect());
+    Uring::spawn(Priority::Foreground, async {
+        stop.await;
+        Uring::sleep(FULL_DISK_STOP_LIMIT).await;
+        uring::wait_for_room_in(Vec::new());
+    });
+    for dir in config.data_dirs().filter(|_| config.disk_reserve_bytes >= RESERVE_PER_BALLAST) {
+        let ballast = uring::keep_ballast(dir.clone(), config.disk_reserve_bytes / RESERVE_PER_BALLAST);
+        Uring::spawn(Priority::Housekeeping, ballast);
+    }
+}
+
+async fn run(
+    config: Arc<BrokerConfig>,
+    plan: Plan,
+    stop: impl Future<Output = ()> + 'static,
+) -> anyhow::Result<()> {
     let dir = &config.data_dir;
     let security = Arc::new(Security::load(&config, &host::host_name())?);
     let bind = |listener: &Listener| accept::bind(listener, config.listen_backlog);
     let listeners = config.listeners.iter().map(bind).collect::<anyhow::Result<Vec<_>>>()?;
     let for_peers = config.cluster.controller_listener.as_ref().map(bind).transpose()?;
     data_dir::claim_all(config.data_dirs())?;
+    let stop = stop.shared();
+    ride_out_full_disks(&config, stop.clone());
     let mut direct_io = "on";
     for dir in config.data_dirs() {
         if !has_direct_io(dir).await? {

@@ -27,6 +27,9 @@ use crate::types::{PartitionId, TopicId};
 const CLEANER_BACKOFF_MIN: Duration = Duration::from_millis(10);
 /// Anybody can cause a denial or a failed login, so those must not fill the log.
 const NOTICE_INTERVAL: Duration = Duration::from_millis(100);
+/// What a partition's knowledge of one producer costs, with its copies in checkpoints.
+const PRODUCER_BYTES: usize = 384;
+const PRODUCERS_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct Shard<P: Platform> {
     pub id: ShardId,
@@ -42,6 +45,11 @@ pub struct Shard<P: Platform> {
     /// Requests are charged by their size, so stalled large ones cannot block small ones. Small fetches
     /// have a budget of their own, because they hold it while they wait.
     requests: [Budget; 4],
+    /// What requests with many elements take once decoded. Fetches, which may wait, have their own.
+    pub wide_requests: Budget,
+    pub wide_fetches: Budget,
+    /// Large responses that are being sent. It never holds one back: while it is overdrawn, they get less time.
+    pub large_responses: Budget,
     /// Private copies of responses that slow clients have yet to read.
     pub slow_responses: Budget,
     view: RefCell<Rc<View>>,
@@ -71,13 +79,24 @@ impl<P: Platform> Shard<P> {
             past_traffic: RefCell::default(),
             denial_notice: Seldom::every(NOTICE_INTERVAL),
             login_warning: Seldom::every(NOTICE_INTERVAL),
-            inflater: Inflater::default(),
+            inflater: Inflater::new(plan.state_bytes),
             fetch_sessions: RefCell::new(FetchSessions::new(share(config.fetch_sessions))),
-            groups: Coordinators::new(config.groups.clone(), share(config.groups.groups_max)),
-            transactions: Coordinators::new(config.transactions.clone(), share(config.transactions.ids_max)),
+            groups: Coordinators::new(
+                config.groups.clone(),
+                share(config.groups.groups_max),
+                plan.state_bytes,
+            ),
+            transactions: Coordinators::new(
+                config.transactions.clone(),
+                share(config.transactions.ids_max),
+                plan.state_bytes,
+            ),
             couriers: Couriers::default(),
             replication: Replication::new(plan.replication_bytes),
             requests: [1, 2, 3, 2].map(|eighths| Budget::new(plan.request_bytes / 8 * eighths)),
+            wide_requests: Budget::new(plan.request_bytes / 2),
+            wide_fetches: Budget::new(plan.request_bytes / 2),
+            large_responses: Budget::new(plan.slow_response_bytes),
             slow_responses: Budget::new(plan.slow_response_bytes),
             view: RefCell::default(),
             view_changed: Signal::default(),
@@ -89,6 +108,7 @@ impl<P: Platform> Shard<P> {
         });
         P::spawn(Priority::Housekeeping, shard.clone().keep_expiring());
         P::spawn(Priority::Housekeeping, shard.clone().keep_compacting());
+        P::spawn(Priority::Foreground, shard.clone().keep_producers_few());
         P::spawn(Priority::Foreground, replication::keep_reporting(shard.clone()));
         Ok(shard)
     }
@@ -149,7 +169,11 @@ impl<P: Platform> Shard<P> {
     /// Several may have one name.
     pub fn budgets(&self) -> impl Iterator<Item = (&'static str, &Budget)> {
         let own = [("slow_responses", &self.slow_responses), ("replication", &*self.replication.memory)];
-        let requests = self.requests.iter().map(|budget| ("requests", budget));
+        let requests = self
+            .requests
+            .iter()
+            .chain([&self.wide_requests, &self.wide_fetches])
+            .map(|budget| ("requests", budget));
         requests.chain(own).chain(self.stores.iter().flat_map(|store| store.budgets()))
     }
 
@@ -177,6 +201,33 @@ impl<P: Platform> Shard<P> {
             P::sleep(self.node.config.cleaner_backoff.max(CLEANER_BACKOFF_MIN)).await;
             for partition in self.partitions().iter().take_while(|_| !self.stopping.get()) {
                 partition.compact(&compactors[self.drive_of(partition)]).await;
+                P::share_core().await;
+            }
+        }
+    }
+
+    /// When the partitions know too many producers between them, those that know the most forget some.
+    async fn keep_producers_few(self: Rc<Self>) {
+        let (most, warning) =
+            (self.node.plan.state_bytes / PRODUCER_BYTES, Seldom::every(Duration::from_secs(60)));
+        loop {
+            P::sleep(PRODUCERS_CHECK_INTERVAL).await;
+            let total = |each: usize| -> usize {
+                self.partitions.borrow().values().map(|it| it.producer_count().min(each)).sum()
+            };
+            if total(usize::MAX) <= most {
+                continue;
+            }
+            let halves = std::iter::successors(Some(most), |each| Some(each / 2));
+            let each = halves.take_while(|each| *each > 1).find(|each| total(*each) <= most).unwrap_or(1);
+            if warning.is_due(P::now()) {
+                tracing::warn!(
+                    "this shard knows more than {most} producers, so each partition forgets all but its latest {each}; \
+                     have producers live longer, or raise weirlog.memory.bytes"
+                );
+            }
+            for partition in self.partitions() {
+                partition.keep_producers(each, P::wall_ms());
                 P::share_core().await;
             }
         }

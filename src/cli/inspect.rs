@@ -102,7 +102,8 @@ async fn inspect(Args { path, records, json }: Args) -> Result<ExitCode> {
 
 async fn verify_metadata(data_dir: &Path) -> Result<()> {
     verify_files::<Uring>(data_dir).await?;
-    metadata_floor::load::<Uring>(data_dir).await.map(drop)
+    metadata_floor::load::<Uring>(data_dir).await?;
+    Ok(())
 }
 
 impl Printer {

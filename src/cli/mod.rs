@@ -15,7 +15,9 @@ mod output;
 mod printer;
 mod produce;
 mod remote;
+mod repair;
 mod serve;
+mod settings;
 mod signals;
 mod topic;
 mod user;
@@ -51,6 +53,7 @@ enum Command {
     User(user::Args),
     Acl(acl::Args),
     Inspect(inspect::Args),
+    Repair(repair::Args),
     Doctor(doctor::Args),
     /// Measure a broker under load, and verify what it gives back
     Load(Box<load::Args>),
@@ -75,6 +78,7 @@ pub fn main() -> ExitCode {
         Command::User(args) => user::run(args),
         Command::Acl(args) => acl::run(args),
         Command::Inspect(args) => inspect::run(args),
+        Command::Repair(args) => repair::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Load(args) => load::run(*args),
         Command::Completions(args) => completions::run(args, Cli::command()),

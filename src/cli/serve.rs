@@ -8,6 +8,7 @@ use std::process::ExitCode;
 
 use futures_util::FutureExt;
 
+use super::settings::SettingsArgs;
 use super::signals::interruption;
 use crate::broker;
 use crate::config::{self, Endpoint, Sources};
@@ -24,14 +25,8 @@ WEIRLOG_LOG sets what is logged, as in WEIRLOG_LOG=warn.";
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// A Kafka server.properties
-    file: Option<PathBuf>,
-    /// Sets one key, whatever the file says
-    #[arg(long = "override", value_name = "KEY=VALUE")]
-    overrides: Vec<String>,
-    /// Where the data is kept [default: ./data]
-    #[arg(long, value_name = "DIR")]
-    data_dir: Option<PathBuf>,
+    #[command(flatten)]
+    settings: SettingsArgs,
     /// The address for clients [default: 127.0.0.1:9092]
     #[arg(long, value_name = "HOST:PORT")]
     listen: Option<Endpoint>,
@@ -51,10 +46,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let Args { file, overrides, data_dir, listen, admin_listen, shards, cpus, log_file } = args;
+    let Args { settings, listen, admin_listen, shards, cpus, log_file } = args;
     logging::around(log_file.as_deref(), || {
-        let loaded =
-            config::load(&Sources { file, overrides, data_dir, listen, admin_listen, shards, cpus })?;
+        let loaded = config::load(&Sources { listen, admin_listen, shards, cpus, ..settings.into() })?;
         loaded.notices.iter().for_each(|notice| tracing::info!("{notice}"));
         loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         broker::serve(loaded.config, interruption()?.map(drop))

@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::quorum::{self, decode, encode};
 use crate::platform::{Platform, random_uuid};
-use crate::storage::{Envelope, StorageError};
+use crate::storage::{Damage, Envelope, StorageError};
 use crate::types::NodeId;
 
 const ENVELOPE: Envelope = Envelope { magic: b"WEIRIDEN", version: 1 };
@@ -32,6 +32,18 @@ pub async fn verify_files<P: Platform>(data_dir: &Path) -> Result<(), StorageErr
 }
 
 impl Identity {
+    /// For a directory that has been used.
+    pub async fn load<P: Platform>(data_dir: &Path) -> Result<Self, StorageError> {
+        let path = data_dir.join("identity");
+        let payload =
+            ENVELOPE.load::<P>(&path).await?.ok_or_else(|| Damage::whole(&path, "the file is missing"))?;
+        Ok(decode(&path, &payload)?)
+    }
+
+    pub async fn save<P: Platform>(&self, data_dir: &Path) -> io::Result<()> {
+        ENVELOPE.save::<P>(&data_dir.join("identity"), &encode(self)).await
+    }
+
     /// Reads the directory's identity, or gives an unused directory one.
     pub async fn establish<P: Platform>(data_dir: &Path, node_id: Option<NodeId>) -> anyhow::Result<Self> {
         let path = data_dir.join("identity");
@@ -48,7 +60,7 @@ impl Identity {
         // The metadata log comes first, so an identity without one is always a loss.
         if !quorum::create_empty_log::<P>(data_dir).await? {
             bail!(
-                "{} is missing from a directory that has been used: restore it from a backup, or in a cluster empty the directory",
+                "{} is missing from a directory that has been used: restore it, run `weirlog repair`, or in a cluster empty the directory",
                 path.display()
             );
         }
@@ -58,7 +70,7 @@ impl Identity {
             directory: random_uuid::<P>(),
             raft_id: P::random(),
         };
-        ENVELOPE.save::<P>(&path, &encode(&identity)).await?;
+        identity.save::<P>(data_dir).await?;
         Ok(identity)
     }
 
@@ -66,7 +78,7 @@ impl Identity {
     pub async fn join<P: Platform>(&mut self, data_dir: &Path, cluster_id: String) -> io::Result<()> {
         assert!(self.cluster_id.as_ref().is_none_or(|id| *id == cluster_id), "a node has one cluster");
         let joined = Self { cluster_id: Some(cluster_id), ..self.clone() };
-        ENVELOPE.save::<P>(&data_dir.join("identity"), &encode(&joined)).await?;
+        joined.save::<P>(data_dir).await?;
         *self = joined;
         Ok(())
     }

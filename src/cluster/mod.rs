@@ -8,12 +8,14 @@ mod identity;
 mod image;
 pub mod log;
 mod quorum;
+mod rebuild;
 
 pub use control::{Control, ControllerHandle};
 pub use decide::*;
 pub use identity::{Identity, verify_files};
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub use image::Change;
 pub use image::{Broker, Image, PartitionState, Registration, Standing, Topic};
 pub use log::MetadataLog;
-pub use quorum::Quorum;
+pub use quorum::{Quorum, Remains};
+pub use rebuild::{Rebuilt, rebuild};

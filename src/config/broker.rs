@@ -20,6 +20,7 @@ pub(super) const DURATION_MAX: Duration = Duration::from_secs(100 * 365 * 24 * 3
 
 /// The most partitions that one request may create.
 pub const PARTITIONS_PER_REQUEST_MAX: usize = 10_000;
+const PARTITIONS_USUAL_MAX: usize = 100_000;
 
 /// `table.rs` explains each field, and what it means when unset.
 #[derive(Clone, Debug, PartialEq)]
@@ -82,7 +83,7 @@ impl BrokerConfig {
             journal_bytes: layers.get(&table::JOURNAL_BYTES),
             journal_threshold_bytes: layers.get(&table::JOURNAL_THRESHOLD_BYTES),
             disk_reserve_bytes: layers.get(&table::DISK_RESERVE_BYTES),
-            max_partitions: layers.get(&table::MAX_PARTITIONS),
+            max_partitions: layers.optional(&table::MAX_PARTITIONS).unwrap_or(PARTITIONS_USUAL_MAX),
             num_partitions: layers.get(&table::NUM_PARTITIONS),
             default_replication_factor: layers.get(&table::REPLICATION_FACTOR),
             auto_create_topics: layers.get(&table::AUTO_CREATE_TOPICS),
@@ -102,6 +103,14 @@ impl BrokerConfig {
             cluster: ClusterConfig::alone(&layers),
             security: SecurityConfig::open(&layers),
             values,
+        }
+    }
+
+    /// Lowers the default of `weirlog.max.partitions`. A value that was set stands.
+    pub fn limit_partitions_to(&mut self, most: usize) {
+        if Layers(&[(Source::StaticBroker, &self.values)]).optional::<usize>(&table::MAX_PARTITIONS).is_none()
+        {
+            self.max_partitions = self.max_partitions.min(most);
         }
     }
 

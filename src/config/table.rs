@@ -226,8 +226,9 @@ settings! {
             .default("256KiB").help("A partition with at least this much in one commit skips the journal.");
         DISK_RESERVE_BYTES = Setting::broker("weirlog.disk.reserve.bytes", Size(0, i64::MAX))
             .default("256MiB").help("Produce is refused when less disk space than this is free.");
-        MAX_PARTITIONS = Setting::broker("weirlog.max.partitions", POSITIVE).default("100000")
-            .help("The most partitions in the cluster.");
+        MAX_PARTITIONS = Setting::broker("weirlog.max.partitions", POSITIVE)
+            .help("The most partitions in the cluster. Unset: one for each 32KiB of the controller's memory, at \
+                   most 100000.");
         MAX_GROUPS = Setting::broker("weirlog.max.groups", POSITIVE).default("100000")
             .help("The most consumer groups on this broker.");
         MAX_TRANSACTIONAL_IDS = Setting::broker("weirlog.max.transactional.ids", POSITIVE).default("100000")

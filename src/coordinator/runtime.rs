@@ -18,8 +18,6 @@ use crate::cluster::Image;
 use crate::partition::{Acks, Partition, Reign, Stamp};
 use crate::platform::{Platform, Priority, Seldom, Signal, timeout};
 
-/// The most memory that one shard's machines of one kind may take.
-const STATE_MAX_BYTES: usize = 256 << 20;
 /// How long a request waits for its partition to load before it is told to try again.
 const LOAD_PATIENCE: Duration = Duration::from_secs(2);
 /// How long an answer waits for the other replicas, as in Kafka.
@@ -42,9 +40,9 @@ struct Shared<M: Machine> {
 }
 
 impl<P: Platform, M: Machine> Coordinators<P, M> {
-    pub fn new(config: M::Config, count_max: usize) -> Self {
+    pub fn new(config: M::Config, count_max: usize, bytes_max: usize) -> Self {
         let shared = Shared {
-            limit: Usage { count: count_max, bytes: STATE_MAX_BYTES },
+            limit: Usage { count: count_max, bytes: bytes_max },
             config,
             used: Cell::default(),
             warning: Seldom::every(WARNING_INTERVAL),

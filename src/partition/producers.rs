@@ -144,11 +144,17 @@ impl Producers {
         self.0.retain(|id, producer| producer.seen_ms >= cutoff_ms || is_open(*id));
     }
 
-    /// A tenth at a time, so that a flood of ids does not pay for a search with each. Those in a transaction go last.
-    fn forget_the_longest_silent(&mut self, now_ms: i64) {
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Forgets the longest silent, and those in a transaction last.
+    pub fn keep_at_most(&mut self, count: usize, now_ms: i64) {
+        let Some(last) = self.0.len().checked_sub(count + 1) else { return };
         let rank = |producer: &Producer| (producer.is_transacting(now_ms), producer.offsets().max());
         let mut by_age: Vec<_> = self.0.iter().map(|(id, producer)| (rank(producer), *id)).collect();
-        for (_, id) in by_age.select_nth_unstable(PRODUCERS_MAX / 10).0 {
+        by_age.select_nth_unstable(last);
+        for (_, id) in &by_age[..=last] {
             self.0.remove(id);
         }
     }
@@ -211,7 +217,8 @@ impl Derived for Producers {
             });
         }
         if self.0.len() > PRODUCERS_MAX {
-            self.forget_the_longest_silent(now_ms);
+            // A tenth at a time, so that a flood of ids does not pay for a search with each.
+            self.keep_at_most(PRODUCERS_MAX + 1 - PRODUCERS_MAX / 10, now_ms);
         }
     }
 

@@ -301,6 +301,14 @@ impl<P: Platform> Partition<P> {
         }
     }
 
+    pub fn producer_count(&self) -> usize {
+        self.producers.borrow().count()
+    }
+
+    pub fn keep_producers(&self, count: usize, now_ms: i64) {
+        self.producers.borrow_mut().keep_at_most(count, now_ms);
+    }
+
     pub async fn compact(&self, compactor: &Compactor<P>) {
         let all_in_sync = |it: &Assignment| it.in_sync && it.others.iter().all(|(_, in_sync)| *in_sync);
         let tombstones = if self.assignment.borrow().as_ref().is_some_and(all_in_sync) {

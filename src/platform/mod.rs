@@ -7,7 +7,7 @@ mod budget;
 mod bug;
 mod seldom;
 mod signal;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub mod sim;
 pub mod uring;
 

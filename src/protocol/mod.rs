@@ -13,6 +13,8 @@ pub use fetch::encode_fetch_response;
 pub use frame::{FrameError, FrameReader, Gathered, encode_response};
 pub use request::{BadRequest, RawRequest, advertised_versions};
 pub use shapes::{is_for_groups, is_for_security, is_for_transactions};
+#[cfg(any(test, fuzzing))]
+pub use {guard::Kind, shapes::Api, shapes::apis};
 
 use kafka_protocol::protocol::StrBytes;
 

@@ -59,6 +59,11 @@ impl RawRequest {
         self.header.request_api_version
     }
 
+    #[cfg(any(test, fuzzing))]
+    pub fn body(&self) -> Bytes {
+        self.body.clone()
+    }
+
     pub fn decode<R: Request>(&self) -> Result<R, BadRequest> {
         assert_eq!(R::KEY, self.key as i16);
         let decoded = R::decode(&mut self.body.clone(), self.version());

@@ -1,11 +1,13 @@
 //! Builds a batch at the end of a buffer.
 
+use std::ops::Range;
+
 use bytes::{BufMut, BytesMut};
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::batch::{MAGIC, PREFIX_BYTES, TRANSACTIONAL};
-use super::{BatchHeader, Codec, HEADER_BYTES};
-use crate::types::Author;
+use super::{BatchHeader, Codec, HEADER_BYTES, NO_TIMESTAMP};
+use crate::types::{Author, LeaderEpoch, Offset};
 
 pub struct BatchBuilder<'a> {
     out: &'a mut BytesMut,
@@ -24,6 +26,19 @@ impl<'a> BatchBuilder<'a> {
         let start = out.len();
         out.put_bytes(0, HEADER_BYTES);
         Self { out, start, header }
+    }
+
+    /// Adds batches that hold no record and take up `offsets`, as those that compaction has emptied do.
+    pub fn blank(out: &mut BytesMut, offsets: Range<Offset>, epoch: LeaderEpoch) {
+        for first in (offsets.start.0..offsets.end.0).step_by(i32::MAX as usize) {
+            let mut batch = BatchBuilder::new(out);
+            batch.header.base_offset.set(first);
+            batch.header.leader_epoch.set(epoch.0);
+            batch.header.last_offset_delta.set((offsets.end.0 - first).min(i32::MAX.into()) as i32 - 1);
+            batch.header.base_timestamp.set(NO_TIMESTAMP);
+            batch.header.max_timestamp.set(NO_TIMESTAMP);
+            batch.finish(Codec::None);
+        }
     }
 
     /// Marks the batch as an idempotent producer's.

@@ -20,7 +20,8 @@ const ENCODING_STEP_BYTES: usize = 32 << 10;
 const INFALLIBLE: &str = "compressing into memory cannot fail";
 
 const BROKEN: Malformed = Malformed("the compressed records cannot be decompressed");
-const TOO_LARGE: Malformed = Malformed("the batch expands to more than 64 MiB");
+const TOO_LARGE: Malformed =
+    Malformed("the batch expands to more than 64 MiB, or than a quarter of a shard's memory");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Codec {
@@ -113,11 +114,12 @@ impl Encoder {
 /// Expands batches on one thread. Only one at a time may grow past a step, which bounds the memory.
 pub struct Inflater {
     large: Budget,
+    new_max_bytes: usize,
 }
 
 impl Default for Inflater {
     fn default() -> Self {
-        Self { large: Budget::new(1) }
+        Self::new(EXPANDED_MAX_BYTES)
     }
 }
 
@@ -128,10 +130,33 @@ pub struct Expanded<'a> {
 }
 
 impl Inflater {
+    /// Validation refuses a batch that expands to more than `memory_bytes`.
+    pub fn new(memory_bytes: usize) -> Self {
+        Self { large: Budget::new(1), new_max_bytes: memory_bytes.min(EXPANDED_MAX_BYTES) }
+    }
+
     pub async fn expand<'a, P: Platform>(
         &self,
         header: &BatchHeader,
         body: &'a [u8],
+    ) -> Result<Expanded<'a>, Malformed> {
+        self.expand_within::<P>(header, body, EXPANDED_MAX_BYTES).await
+    }
+
+    /// As `expand`, with the lower cap of a batch that is not yet in a log.
+    pub(super) async fn expand_new<'a, P: Platform>(
+        &self,
+        header: &BatchHeader,
+        body: &'a [u8],
+    ) -> Result<Expanded<'a>, Malformed> {
+        self.expand_within::<P>(header, body, self.new_max_bytes).await
+    }
+
+    async fn expand_within<'a, P: Platform>(
+        &self,
+        header: &BatchHeader,
+        body: &'a [u8],
+        max_bytes: usize,
     ) -> Result<Expanded<'a>, Malformed> {
         let codec = header.codec().ok_or(Malformed("the batch names an unknown compression codec"))?;
         if codec == Codec::None {
@@ -142,7 +167,7 @@ impl Inflater {
         loop {
             let mut decoder = Decoder::new(codec, body)?;
             let mut plain = Vec::new();
-            let limit = if turn.is_some() { EXPANDED_MAX_BYTES } else { 4 * STEP_BYTES };
+            let limit = if turn.is_some() { max_bytes } else { 4 * STEP_BYTES };
             loop {
                 match decoder.step(&mut plain, limit) {
                     Ok(Step::Done) => return Ok(Expanded { body: Cow::Owned(plain), _turn: turn }),

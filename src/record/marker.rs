@@ -7,6 +7,8 @@ use super::batch::CONTROL;
 use super::{BatchBuilder, BatchHeader, Codec, Records, ValidBatch};
 use crate::types::{Author, LeaderEpoch};
 
+/// The size of a marker's whole batch.
+pub const MARKER_BYTES: usize = 78;
 const VERSION: [u8; 2] = [0, 0];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

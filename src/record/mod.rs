@@ -11,7 +11,7 @@ mod validate;
 pub use batch::{Batch, BatchHeader, HEADER_BYTES, NO_TIMESTAMP, batches};
 pub use build::BatchBuilder;
 pub use compression::{Codec, Inflater};
-pub use marker::Marker;
+pub use marker::{MARKER_BYTES, Marker};
 pub use records::{Malformed, Record, Records};
 pub use rewrite::Rewriter;
 pub use validate::{Rejection, Rules, ValidBatch, validate};

@@ -174,7 +174,7 @@ async fn check_compressed<P: Platform>(
     if left == 0 {
         return Err(Rejection::invalid("the request's batches expand to too much in all"));
     }
-    let expanded = inflater.expand::<P>(header, body).await;
+    let expanded = inflater.expand_new::<P>(header, body).await;
     let spent = expanded.as_ref().map_or(EXPANDED_MAX_BYTES, |expanded| expanded.body.len());
     rules.expansion_left_bytes.set(left.saturating_sub(spent));
     check_records(header, &expanded?.body, rules)

@@ -113,9 +113,17 @@ impl Checkpoint {
         data_dir: &Path,
         shards: impl Iterator<Item = usize>,
     ) -> Result<BTreeMap<usize, Covered>, StorageError> {
-        let (mut covered, mut newer) = (BTreeMap::new(), BTreeMap::new());
+        let mut loaded = BTreeMap::new();
         for shard in shards {
-            let own = Self::load::<P>(&shard_path(data_dir, shard)).await?;
+            loaded.insert(shard, Self::load::<P>(&shard_path(data_dir, shard)).await?);
+        }
+        Ok(self.add(loaded))
+    }
+
+    /// As `add_shards`, with the checkpoint of each shard that has one.
+    pub fn add(&mut self, shards: BTreeMap<usize, Option<Self>>) -> BTreeMap<usize, Covered> {
+        let (mut covered, mut newer) = (BTreeMap::new(), BTreeMap::new());
+        for (shard, own) in shards {
             let own = own.filter(|own| own.run == self.run).unwrap_or_default();
             covered.insert(shard, own.covered);
             self.marks.retain(|id, _| !own.removed.contains(id));
@@ -124,7 +132,7 @@ impl Checkpoint {
             newer.extend(own.marks);
         }
         self.marks.extend(newer);
-        Ok(covered)
+        covered
     }
 
     fn decode(bytes: &mut &[u8]) -> Result<Self, TryGetError> {

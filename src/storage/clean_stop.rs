@@ -13,13 +13,17 @@ use crate::platform::Platform;
 
 const ENVELOPE: Envelope = Envelope { magic: b"WEIRSTOP", version: 1 };
 
-fn path(data_dir: &Path) -> PathBuf {
+pub fn path(data_dir: &Path) -> PathBuf {
     journal_dir(data_dir).join("clean-stop")
 }
 
 /// Comes after every store of the directory has been closed.
 pub async fn mark_clean_stop<P: Platform>(data_dir: &Path, incarnation: Uuid) -> io::Result<()> {
     ENVELOPE.save::<P>(&path(data_dir), incarnation.as_bytes()).await
+}
+
+pub async fn is_marked<P: Platform>(data_dir: &Path) -> bool {
+    ENVELOPE.load::<P>(&path(data_dir)).await.is_ok_and(|mark| mark.is_some())
 }
 
 /// Removes the mark, durably, and returns the incarnation that left it.

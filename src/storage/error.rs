@@ -37,3 +37,16 @@ pub enum StorageError {
     )]
     Version { path: PathBuf, found: u32, known: u32 },
 }
+
+impl StorageError {
+    /// Lets the caller go on after damage, which is added to `found`.
+    pub fn noting<T>(outcome: Result<T, Self>, found: &mut Vec<Damage>) -> Result<Option<T>, Self> {
+        match outcome {
+            Err(Self::Damaged(damage)) => {
+                found.push(damage);
+                Ok(None)
+            }
+            other => other.map(Some),
+        }
+    }
+}

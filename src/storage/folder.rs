@@ -111,6 +111,13 @@ impl Folder {
         Ok(id.filter(|id| id.len() == 22))
     }
 
+    /// The last epoch in the folder's copy of the table.
+    pub async fn latest_epoch<P: Platform>(&self) -> io::Result<Option<LeaderEpoch>> {
+        let file = read_if_present::<P>(&self.0.join(EPOCHS)).await?.unwrap_or_default();
+        let text = String::from_utf8_lossy(&file);
+        Ok(text.lines().rev().find_map(|line| line.split_once(' ')?.0.parse().ok()).map(LeaderEpoch))
+    }
+
     /// A copy for Kafka's tools and for people. The checkpoint holds the table that we rely on.
     pub async fn write_epochs<P: Platform>(&self, epochs: &[(LeaderEpoch, Offset)]) -> io::Result<()> {
         let mut text = format!("0\n{}\n", epochs.len());

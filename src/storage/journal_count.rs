@@ -48,8 +48,7 @@ impl JournalCount {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => "the file is missing".to_owned(),
                 Err(error) => return Err(error.into()),
             };
-            let fix = format!("restore it, or delete {} to give up what only it held", own.display());
-            return Err(Damage::whole(&file, format!("{problem}; {fix}")).into());
+            return Err(Damage::whole(&file, problem).into());
         }
         Ok(count)
     }

@@ -59,6 +59,36 @@ pub async fn scan<P: Platform>(
     Ok(scan.entries)
 }
 
+/// As `scan`, with every commit that can still be read. If the run is not known, any that begins a file counts.
+pub async fn salvage<P: Platform>(
+    files: &[PathBuf],
+    run: Option<u64>,
+    covered: &Covered,
+) -> std::io::Result<Entries> {
+    let mut scan = Scan { run: 0, covered, next: 0, entries: Entries::new() };
+    for path in files {
+        let file = Bytes::from(P::read(path, Position(0), usize::MAX).await?);
+        let Some(run) = run.or(header_at(&file).map(|header| header.run.get())) else { continue };
+        scan.run = run;
+        for at in (0..file.len()).step_by(BLOCK_BYTES) {
+            if let Some(header) =
+                scan.ours_at(&file, at).filter(|header| header.number.get() > covered.released)
+                && let Some(body) = body_at(&file, at, &header)
+            {
+                scan.next = header.number.get();
+                scan.take_entries(body);
+            }
+        }
+    }
+    Ok(scan.entries)
+}
+
+/// The entries of the commit at `at`, if they match their checksum.
+fn body_at(file: &Bytes, at: usize, header: &CommitHeader) -> Option<Bytes> {
+    let body = file.get(at + size_of::<CommitHeader>()..)?.get(..header.body_bytes.get() as usize)?;
+    (header.body_crc == crc32c::crc32c(body)).then(|| file.slice_ref(body))
+}
+
 fn header_at(bytes: &[u8]) -> Option<CommitHeader> {
     let (header, _) = CommitHeader::read_from_prefix(bytes).ok()?;
     // The checkpoint is read first, and refuses a directory of another version by name.
@@ -86,25 +116,21 @@ impl Scan<'_> {
         }
         let mut at = 0;
         while let Some(header) = self.ours_at(file, at).filter(|header| header.number == number) {
-            let (start, body_bytes) = (at + size_of::<CommitHeader>(), header.body_bytes.get() as usize);
             if number == self.next {
-                let body = file
-                    .get(start..start + body_bytes)
-                    .filter(|body| header.body_crc == crc32c::crc32c(body));
-                let Some(body) = body else {
+                let Some(body) = body_at(file, at, &header) else {
                     tracing::warn!(
                         "{} has an unfinished commit at byte {at}; it is left out",
                         path.display()
                     );
                     break;
                 };
-                let taken = self.take_entries(file.slice_ref(body));
+                let taken = self.take_entries(body);
                 taken.ok_or_else(|| {
                     Damage::new(path, Position(at as u64), "a commit's entries are malformed")
                 })?;
                 self.next += 1;
             }
-            at += commit_bytes(body_bytes);
+            at += commit_bytes(header.body_bytes.get() as usize);
             number += 1;
         }
         Ok(at)

@@ -266,7 +266,9 @@ impl<P: Platform> Log<P> {
 
     pub(super) fn fence(&self, damage: Damage) {
         if !self.is_damaged() {
-            tracing::error!("{damage}. This replica of the partition is offline");
+            tracing::error!(
+                "{damage}. This replica of the partition is offline. If it is the only one, stop the broker and run `weirlog repair`"
+            );
             self.damage.replace(Some(damage));
             self.progress.raise();
         }

@@ -27,6 +27,7 @@ mod read_ahead;
 mod reader;
 mod recovery;
 mod removal;
+pub mod repair;
 mod retention;
 mod revision;
 mod shared;

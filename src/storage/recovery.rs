@@ -65,11 +65,11 @@ pub async fn recover<P: Platform, D: Derived>(
     let journals = journal::files_by_shard(&dir, &names);
     let start = load_start::<P>(data_dir, !journals.is_empty(), !specs.is_empty()).await?;
     let (marks_lost, mut start) = (start.is_none(), start.unwrap_or_default());
-    let clean_from = clean_stop::take::<P>(data_dir).await?;
     let mut counts = BTreeMap::new();
     for &shard in journals.keys() {
         counts.insert(shard, JournalCount::verified::<P>(data_dir, shard).await?);
     }
+    let clean_from = clean_stop::take::<P>(data_dir).await?;
     let covered = start.add_shards::<P>(data_dir, journals.keys().copied()).await?;
     finish_revisions::<P>(data_dir, specs, &start).await?;
 
@@ -113,7 +113,7 @@ pub async fn recover<P: Platform, D: Derived>(
 }
 
 /// Makes the folders follow the cuts and removals that were under way. The sweep takes those of unlisted logs.
-async fn finish_revisions<P: Platform>(
+pub(super) async fn finish_revisions<P: Platform>(
     data_dir: &Path,
     specs: &[LogSpec],
     last: &Checkpoint,
@@ -140,10 +140,7 @@ async fn load_start<P: Platform>(
     let path = checkpoint::start_path(data_dir);
     match Checkpoint::load::<P>(&path).await? {
         Some(start) => Ok(Some(start)),
-        None if has_journals => {
-            let problem = "the file is missing; restore it, or move its folder away to give up what only the journal holds";
-            Err(Damage::whole(&path, problem).into())
-        }
+        None if has_journals => Err(Damage::whole(&path, "the file is missing").into()),
         None => {
             if has_logs {
                 let dir = journal_dir(data_dir);

@@ -35,6 +35,23 @@ pub struct Limits {
     pub disk_reserve_bytes: u64,
 }
 
+#[cfg(any(test, fuzzing))]
+impl Limits {
+    /// So small that every path is taken within a few batches.
+    pub fn tiny() -> Self {
+        Self {
+            journal_file_bytes: 16 << 10,
+            journal_files: 4,
+            journal_threshold_bytes: 3000,
+            unwritten_bytes: 64 << 10,
+            cache_bytes: 32 << 10,
+            cold_read_bytes: 512 << 10,
+            open_files: 2,
+            disk_reserve_bytes: 1000,
+        }
+    }
+}
+
 pub struct Shared<P: Platform> {
     pub data_dir: PathBuf,
     pub limits: Limits,

@@ -1,5 +1,6 @@
 //! Several real brokers on loopback, and a client that finds its way among them.
 
+mod damage;
 mod failover;
 mod ledger;
 mod lifecycle;

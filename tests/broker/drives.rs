@@ -32,14 +32,6 @@ fn assert_whole(broker: &Broker, topic: &str, partitions: impl IntoIterator<Item
         .for_each(|index| assert_eq!(values(&broker.client().read(topic, index, 0)), [b"a"]));
 }
 
-/// Starts it, and returns the last line of the refusal.
-fn refusal(broker: &mut Broker) -> String {
-    let seen = broker.log().matches("error: ").count();
-    broker.relaunch();
-    assert_eq!(broker.until_ended().code(), Some(1));
-    eventually("it has said why", || Some(broker.log().split("error: ").nth(seen + 1)?.trim().to_owned()))
-}
-
 fn list_named_in(refusal: &str) -> &Path {
     Path::new(refusal.split_once("delete ").unwrap().1.split_once(" to start").unwrap().0)
 }
@@ -77,7 +69,7 @@ fn a_missing_drive_stops_the_start_until_it_is_back_or_given_up() {
         (&[&unmounted, &b], "mount the drive"),
     ] {
         broker.overrides = vec![log_dirs(dirs)];
-        let said = refusal(&mut broker);
+        let said = broker.try_restart().unwrap_err();
         assert!(said.contains(complaint), "{said}");
     }
     broker.overrides = vec![log_dirs(&[&a, &b])];
@@ -87,7 +79,7 @@ fn a_missing_drive_stops_the_start_until_it_is_back_or_given_up() {
 
     let kept = held(&a, "t");
     broker.overrides = vec![log_dirs(&[&a, &unmounted])];
-    fs::remove_file(list_named_in(&refusal(&mut broker))).unwrap();
+    fs::remove_file(list_named_in(&broker.try_restart().unwrap_err())).unwrap();
     broker.restart();
     assert_whole(&broker, "t", kept);
     for lost in held(&b, "t") {
@@ -97,7 +89,7 @@ fn a_missing_drive_stops_the_start_until_it_is_back_or_given_up() {
     }
     broker.end("TERM");
     broker.overrides = vec![log_dirs(&[&a, &unmounted, &b])];
-    assert!(refusal(&mut broker).contains("has been given up"));
+    assert!(broker.try_restart().unwrap_err().contains("has been given up"));
 }
 
 #[test]
@@ -119,7 +111,7 @@ fn the_replicas_of_a_lost_drive_are_copied_again() {
     run(&nodes[0], "load --topic t --partitions 6 --replication-factor 3 --producers 3 --limit 600kB");
     nodes[2].end("TERM");
     nodes[2].overrides = settings(&[&a, &new]);
-    fs::remove_file(list_named_in(&refusal(&mut nodes[2]))).unwrap();
+    fs::remove_file(list_named_in(&nodes[2].try_restart().unwrap_err())).unwrap();
     nodes[2].restart();
     addresses
         .until("it leads again", "t", |it| it.isr_nodes.len() == 3 && it.leader_id == it.replica_nodes[0]);

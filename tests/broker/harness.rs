@@ -102,11 +102,27 @@ impl Broker {
     }
 
     pub fn until_ready(&mut self) {
-        self.address = eventually("the broker is ready", || {
-            assert_eq!(self.process.try_wait().unwrap(), None, "the broker has ended");
-            let log = self.log.lock().unwrap();
-            Some(log[self.log_start..].split_once("ready on ")?.1.split([',', ' ']).next()?.to_owned())
-        });
+        self.until_ready_or_refusal().unwrap();
+    }
+
+    fn until_ready_or_refusal(&mut self) -> Result<(), String> {
+        self.address = eventually("the broker is ready, or has refused to start", || {
+            // The reader drops its share of the log when the process has ended and all is read.
+            let (is_all_read, log) = (Arc::strong_count(&self.log) == 1, self.log.lock().unwrap());
+            let log = &log[self.log_start..];
+            if let Some(status) = self.process.try_wait().unwrap().filter(|_| is_all_read) {
+                assert_eq!(status.code(), Some(1));
+                return Some(Err(log.split_once("error: ").unwrap().1.trim().to_owned()));
+            }
+            Some(Ok(log.split_once("ready on ")?.1.split([',', ' ']).next()?.to_owned()))
+        })?;
+        Ok(())
+    }
+
+    /// As `restart`, or else the reason that it gives for not starting.
+    pub fn try_restart(&mut self) -> Result<(), String> {
+        self.relaunch();
+        self.until_ready_or_refusal()
     }
 
     pub fn client(&self) -> Client {

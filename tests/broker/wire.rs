@@ -239,7 +239,7 @@ pub fn records_in(data: &PartitionData) -> Vec<Record> {
 }
 
 /// The offset after the last batch. Its records do not tell: compaction may have taken them all.
-fn end_of_batches(data: &PartitionData) -> Option<i64> {
+pub fn end_of_batches(data: &PartitionData) -> Option<i64> {
     let mut rest = data.records.clone()?;
     let mut end = None;
     while !rest.is_empty() {

@@ -13,7 +13,7 @@ use kafka_protocol::messages::{FetchRequest, FetchResponse};
 
 use super::redirects::Redirects;
 use super::scatter::{Item, Scatter, Slot};
-use super::{Call, ELEMENT_OVERHEAD_BYTES, Reply, wait_limit};
+use super::{Call, ELEMENT_OVERHEAD_BYTES, NARROW_ELEMENTS_MAX, Reply, wait_limit};
 use crate::broker::shard::Shard;
 use crate::broker::view::ShardId;
 use crate::partition::{Isolation, Watermarks};
@@ -46,7 +46,12 @@ struct Found {
 type Read = Result<Found, ResponseError>;
 type ByShard = Vec<(ShardId, Vec<Item<Wanted>>)>;
 
-pub async fn fetch<P: Platform>(call: Call<P>, mut request: FetchRequest, frame_bytes: usize) -> Reply {
+pub async fn fetch<P: Platform>(
+    call: Call<P>,
+    mut request: FetchRequest,
+    frame_bytes: usize,
+    elements: usize,
+) -> Reply {
     let sessions = &call.shard.fetch_sessions;
     let begun = sessions.borrow_mut().begin(&mut request, call.version >= 13, P::now(), P::random);
     let session = match begun {
@@ -56,10 +61,11 @@ pub async fn fetch<P: Platform>(call: Call<P>, mut request: FetchRequest, frame_
     let mut reads = Vec::new();
     let wanted = route(&call, &request, &mut reads);
     let budget = call.shard.request_budget(true, frame_bytes);
+    let wide = (elements > NARROW_ELEMENTS_MAX).then_some(&call.shard.wide_fetches);
     // The connection has charged only for the partitions that the request itself names.
     let partitions: usize = reads.iter().map(Vec::len).sum();
     let _charge = session.is_incremental.then(|| budget.force(partitions * ELEMENT_OVERHEAD_BYTES));
-    poll(&call, &request, &wanted, budget, &mut reads).await;
+    poll(&call, &request, &wanted, [budget, wide.unwrap_or(budget)], &mut reads).await;
 
     let mut response = FetchResponse::default().with_session_id(session.id);
     let mut records = Vec::new();
@@ -173,7 +179,7 @@ async fn poll<P: Platform>(
     call: &Call<P>,
     request: &FetchRequest,
     wanted: &ByShard,
-    budget: &Budget,
+    held: [&Budget; 2],
     reads: &mut [Vec<Read>],
 ) {
     let mut deadline = P::now() + wait_limit(request.max_wait_ms);
@@ -204,7 +210,7 @@ async fn poll<P: Platform>(
             Box::pin(call.shard.on(*owner, move |owner| until_grown(owner.clone(), seen, share)))
         });
         let crowded = async {
-            budget.until_wanted().await;
+            or(held[0].until_wanted(), held[1].until_wanted()).await;
             P::sleep(CROWDED_WAIT).await;
             None
         };

@@ -35,6 +35,8 @@ use crate::protocol::{
 
 /// What each element of a request costs once decoded and answered.
 pub const ELEMENT_OVERHEAD_BYTES: usize = 256;
+/// A request with more elements than this waits for their memory before it is decoded.
+pub const NARROW_ELEMENTS_MAX: usize = 256;
 
 /// The longest that a request waits for anything, whatever it asks for.
 const WAIT_MAX: Duration = Duration::from_secs(300);
@@ -99,7 +101,7 @@ pub async fn start<P: Network>(
     };
     match raw.key {
         ApiKey::Produce => Ok(Box::pin(produce::start(call, raw.decode()?).await)),
-        ApiKey::Fetch => Ok(Box::pin(fetch::fetch(call, raw.decode()?, raw.frame_bytes))),
+        ApiKey::Fetch => Ok(Box::pin(fetch::fetch(call, raw.decode()?, raw.frame_bytes, raw.elements))),
         ApiKey::ListOffsets => call.answer(&raw, offsets::list_offsets),
         ApiKey::OffsetForLeaderEpoch => call.answer(&raw, offsets::offset_for_leader_epoch),
         ApiKey::Metadata => call.answer(&raw, metadata::metadata),

@@ -84,6 +84,17 @@ impl<P: Platform> LogFile<P> {
         }
         Ok(payloads)
     }
+
+    /// The payloads of the frames that can be read in a damaged file.
+    pub async fn salvage(path: &Path) -> io::Result<Vec<Bytes>> {
+        let file = Bytes::from(read_if_present::<P>(path).await?.unwrap_or_default());
+        let header = ENVELOPE.unwrap(path, file.slice(..HEADER_BYTES.min(file.len()))).ok();
+        let Some(salt) = header.as_deref().or(file.get(HEADER_BYTES..HEADER_BYTES + SALT_BYTES)) else {
+            return Ok(Vec::new());
+        };
+        let payloads = (HEADER_BYTES..file.len()).filter_map(|at| payload_at(&file[at..], salt));
+        Ok(payloads.map(|payload| file.slice_ref(payload)).collect())
+    }
 }
 
 fn frame(salt: [u8; SALT_BYTES], payload: &[u8]) -> Vec<u8> {

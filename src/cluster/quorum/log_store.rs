@@ -18,6 +18,7 @@ use super::log_file::{LogFile, log_path};
 use super::machine::Coverage;
 use super::stored::{Ballot, Entry, Id, Members, decode, encode};
 use crate::platform::Platform;
+use crate::storage::Damage;
 
 /// A frame of the file is a list of these.
 #[derive(Serialize, Deserialize)]
@@ -33,15 +34,20 @@ enum Edit {
 }
 
 #[derive(Default)]
-struct Contents {
+pub struct Contents {
     vote: Option<Ballot>,
-    committed: Option<Id>,
-    purged: Option<Id>,
-    entries: BTreeMap<u64, Entry>,
+    pub committed: Option<Id>,
+    pub purged: Option<Id>,
+    pub entries: BTreeMap<u64, Entry>,
     writing_since: Option<Instant>,
 }
 
 impl Contents {
+    /// Applies a frame of the file at `path`.
+    pub fn replay(&mut self, path: &Path, frame: &[u8]) -> Result<(), Damage> {
+        decode::<Vec<Edit>>(path, frame).map(|edits| edits.into_iter().for_each(|edit| self.apply(edit)))
+    }
+
     fn apply(&mut self, edit: Edit) {
         match edit {
             Edit::Vote(ballot) => self.vote = Some(ballot),
@@ -113,11 +119,18 @@ impl<P: Platform> LogStore<P> {
         let path = log_path(data_dir);
         let mut contents = Contents::default();
         for frame in LogFile::<P>::read(&path).await? {
-            decode::<Vec<Edit>>(&path, &frame)?.into_iter().for_each(|edit| contents.apply(edit));
+            contents.replay(&path, &frame)?;
         }
         // Writing it anew drops a torn tail, and makes durable what `kill -9` may have left unsynced.
         let file = Self::write_whole(&path, contents.frame()).await?;
         Ok(Self { reader: Reader(Rc::new(RefCell::new(contents))), file, snapshot: None })
+    }
+
+    /// Replaces the file with an empty log that follows a snapshot through `last`.
+    pub async fn start_after(path: &Path, last: Id) -> io::Result<()> {
+        let vote = Some(Vote::new(last.term, last.leader).into());
+        let contents = Contents { vote, committed: Some(last), purged: Some(last), ..Contents::default() };
+        Self::write_whole(path, contents.frame()).await.map(drop)
     }
 
     /// openraft purges the log while a snapshot from the leader is still being saved, and a crash between

@@ -26,10 +26,18 @@ type Outcome<T> = Result<T, StorageError<u64>>;
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct StoredSnapshot {
-    last: Option<Id>,
-    members_since: Option<Id>,
-    members: Members,
-    image: StoredImage,
+    pub last: Option<Id>,
+    pub members_since: Option<Id>,
+    pub members: Members,
+    pub image: StoredImage,
+}
+
+pub fn snapshot_path(data_dir: &Path) -> PathBuf {
+    metadata_dir(data_dir).join("snapshot")
+}
+
+pub fn too_old(snapshot: &Path) -> Damage {
+    Damage::whole(snapshot, "it is missing, or older than the log needs")
 }
 
 impl StoredSnapshot {
@@ -114,9 +122,8 @@ pub struct Machine<P> {
 impl<P: Platform> Machine<P> {
     /// The snapshot must cover the log through `purged`.
     pub async fn open(data_dir: &Path, purged: Option<Id>) -> Result<Self, storage::StorageError> {
-        let path = metadata_dir(data_dir).join("snapshot");
         let file = Rc::new(SnapshotFile {
-            path,
+            path: snapshot_path(data_dir),
             turn: Budget::new(1),
             coverage: Rc::default(),
             platform: PhantomData,
@@ -127,9 +134,7 @@ impl<P: Platform> Machine<P> {
         }
         machine.file.coverage.through.set(machine.applied.index());
         if machine.applied.index() < purged.map(|id| id.index) {
-            return Err(
-                Damage::whole(&machine.file.path, "it is missing, or older than the log needs").into()
-            );
+            return Err(too_old(&machine.file.path).into());
         }
         Ok(machine)
     }

@@ -11,6 +11,7 @@ mod messages;
 mod network;
 mod node;
 mod peers;
+mod remains;
 mod runtime;
 mod seats;
 mod stored;
@@ -27,6 +28,7 @@ use futures_lite::future::or;
 use openraft::{Config, Raft, SnapshotPolicy};
 
 pub use log_file::create_empty_log;
+pub use remains::Remains;
 pub use stored::{decode, encode};
 
 use super::image::{Change, Image};
@@ -125,7 +127,7 @@ fn raft_config(config: &BrokerConfig) -> Arc<Config> {
 
 pub async fn verify_files<P: Platform>(data_dir: &Path) -> Result<(), StorageError> {
     log_file::LogFile::<P>::read(&log_file::log_path(data_dir)).await?;
-    machine::ENVELOPE.load::<P>(&log_file::metadata_dir(data_dir).join("snapshot")).await.map(drop)
+    machine::ENVELOPE.load::<P>(&machine::snapshot_path(data_dir)).await.map(drop)
 }
 
 impl MetadataLog for Quorum {

@@ -7,6 +7,7 @@ mod executor;
 mod machine;
 mod network;
 mod pipe;
+#[cfg(test)]
 mod tests;
 
 use std::cell::{Cell, RefCell};

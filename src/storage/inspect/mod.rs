@@ -59,6 +59,25 @@ pub fn is_data_dir(names: &[String]) -> bool {
     names.iter().any(|name| matches!(name.as_str(), "identity" | "journal" | "meta.properties"))
 }
 
+/// What is wrong with one partition's folder. `with_notes` adds what a crash would explain.
+pub(super) async fn flaws<P: Platform>(
+    folder: &Folder,
+    id: PartitionId,
+    mark: Option<Mark>,
+    with_notes: bool,
+) -> Vec<String> {
+    let mut flaws = Vec::new();
+    let mut report = |finding: Finding<'_>| match finding {
+        Finding::Problem(text) => flaws.push(text),
+        Finding::Note(text) if with_notes => flaws.push(text),
+        _ => {}
+    };
+    let mut inspector = Inspector::new(&mut report);
+    inspector.marks.extend(mark.map(|mark| ((id.topic.to_string(), id.index), mark)));
+    inspector.check_partition::<P>(folder).await;
+    flaws
+}
+
 impl<'a> Inspector<'a> {
     pub fn new(report: &'a mut dyn FnMut(Finding<'_>)) -> Self {
         Self {

@@ -87,22 +87,42 @@ impl Inspector<'_> {
             marked.is_some_and(Segment::may_have_gaps)
                 || layout.is_none_or(|(layout, _)| layout.may_follow(end, first))
         };
+        let has_its_epoch = |header: &BatchHeader, before| match layout {
+            Some((layout, _)) if header.first_offset() < layout.end => {
+                Some(header.epoch()) == layout.epoch_at(header.first_offset())
+            }
+            _ => base.is_none() || Some(header.epoch()) >= before,
+        };
         let mut indexes = if base.is_some() { Indexes::load::<P>(path).await? } else { Indexes::default() };
         if let Some(segment) = marked
             && let Err(error) = segment.aborted.entries::<P>(&path.with_extension(ABORTED_INDEX)).await
         {
             self.problem(error);
         }
+        let stored = |it: &Segment| {
+            [
+                (OFFSET_INDEX, it.offsets.stored as usize * size_of::<OffsetEntry>()),
+                (TIME_INDEX, it.times.stored as usize * size_of::<TimeEntry>()),
+            ]
+        };
+        for (extension, bytes) in marked.into_iter().flat_map(stored) {
+            let index = path.with_extension(extension);
+            if P::length(&index).await.unwrap_or_default() < Position(0) + bytes {
+                self.problem(Damage::whole(&index, "it is missing, or ends too soon"));
+            }
+        }
         let length = P::length(path).await?;
 
-        let (mut at, mut bytes) = (Position(0), Bytes::new());
+        let (mut at, mut bytes, mut epoch) = (Position(0), Bytes::new(), None);
         while at < length {
             let fault = match next_batch::<P>(path, at, length, &mut bytes).await? {
                 Ok(batch) if batch.header.first_offset() < contents.end => "the batch's offset goes back",
                 Ok(batch) if !may_follow(contents.end, batch.header.first_offset()) => {
                     "offsets are missing before the batch"
                 }
+                Ok(batch) if !has_its_epoch(batch.header, epoch) => "the batch has the wrong leader epoch",
                 Ok(batch) => {
+                    epoch = Some(batch.header.epoch());
                     indexes.pass(contents.first, at, batch.header);
                     if let Err(problem) = self.check_batch::<P>(at, batch, contents).await {
                         self.problem(Damage::new(path, at, problem));
@@ -133,6 +153,15 @@ impl Inspector<'_> {
         if let Some(synced) = synced.filter(|synced| at < *synced) {
             self.problem(Damage::new(path, at, format!("it ends there, and {synced} bytes were synced")));
             return Ok(());
+        }
+        let marked_end = layout.map(|(layout, base)| layout.end_of_segment(base));
+        if let Some(end) =
+            marked_end.filter(|end| marked.is_some_and(|it| it.size == at) && *end != contents.end)
+        {
+            self.problem(Damage::whole(
+                path,
+                format!("it ends at offset {}, and should at {end}", contents.end),
+            ));
         }
         for (extension, unmatched) in
             [(OFFSET_INDEX, indexes.offsets.len()), (TIME_INDEX, indexes.times.len())]

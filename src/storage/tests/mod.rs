@@ -59,21 +59,6 @@ impl Derived for Seen {
     }
 }
 
-impl Limits {
-    pub fn tiny() -> Self {
-        Self {
-            journal_file_bytes: 16 << 10,
-            journal_files: 4,
-            journal_threshold_bytes: 3000,
-            unwritten_bytes: 64 << 10,
-            cache_bytes: 32 << 10,
-            cold_read_bytes: 512 << 10,
-            open_files: 2,
-            disk_reserve_bytes: 1000,
-        }
-    }
-}
-
 #[derive(Clone)]
 struct Setup {
     shards: usize,
