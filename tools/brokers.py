@@ -231,8 +231,11 @@ class Broker(ABC):
     def ask(self, api_key: int, version: int, body: bytes = b"") -> bytes:
         """Sends a request of a version without tagged fields, and returns the answer's body."""
         request = struct.pack(">hhih", api_key, version, 1, 0) + body
-        with socket.create_connection((self.place.host, self.port), timeout=5) as connection:
-            connection.sendall(len(request).to_bytes(4) + request)
+        return self.ask_frame(len(request).to_bytes(4) + request)
+
+    def ask_frame(self, frame: bytes, timeout_s: float = 5) -> bytes:
+        with socket.create_connection((self.place.host, self.port), timeout_s) as connection:
+            connection.sendall(frame)
             with connection.makefile("rb") as stream:
                 size = int.from_bytes(stream.read(4))
                 reply = stream.read(size)

@@ -1,4 +1,4 @@
-"""Tries a real cluster of three brokers, and prints a Markdown report.
+"""Tries real brokers, alone or as a cluster of three, and prints a Markdown report.
 
 weirlog is built with `cargo build --release` unless WEIRLOG_BIN names a binary. The exit status is
 1 if a trial fails. A missed time is reported in the table and does not change it. Figures mean
@@ -18,7 +18,18 @@ import programs
 from bench import machine
 from bench.cli import positive, seconds, workloads
 from brokers import ROOT, ToolError, scratch, weirlog_binary
-from trials import failover, faults, franz, lifecycle, overload, power, soak, streaming
+from trials import (
+    endurance,
+    failover,
+    faults,
+    franz,
+    lifecycle,
+    overload,
+    power,
+    scale,
+    soak,
+    streaming,
+)
 from trials.site import KINDS, Report, Site
 
 
@@ -103,6 +114,10 @@ def _arguments() -> argparse.Namespace:
     choice(one, "--floods", overload.NAMES, "in this order")
     _option(one, "--duration", seconds, "30", "SECONDS", "the length of each")
 
+    one = trial("endurance", endurance.__doc__)
+    _option(one, "--duration", seconds, "1800", "SECONDS", "the length of the load")
+
+    trial("scale", scale.__doc__)
     trial("lifecycle", lifecycle.__doc__)
     return parser.parse_args()
 
@@ -140,6 +155,10 @@ def _try(arguments: argparse.Namespace) -> Report:
                 return power.run(site, arguments.broker, arguments.cuts, arguments.seed)
             case "overload":
                 return overload.run(site, arguments.floods, arguments.duration)
+            case "endurance":
+                return endurance.run(site, arguments.duration)
+            case "scale":
+                return scale.run(site)
             case _:
                 return lifecycle.run(site)
 

@@ -42,7 +42,7 @@ class Floods:
     def by_name(self) -> dict[str, Callable[[], Awaitable[None]]]:
         floods = [self.connections, self.deaf, self.stalled, self.pipelines, self.unacknowledged]
         floods += [self.bombs, self.wide, self.producers, self.transactors, self.offsets]
-        return {each.__name__: each for each in [*floods, self.members, self.topics]}
+        return {each.__name__: each for each in [*floods, self.members, self.topics, self.listings]}
 
     async def connections(self) -> None:
         """5,000 connections"""
@@ -72,8 +72,9 @@ class Floods:
         await self._clients(32, lambda: itertools.repeat(request))
 
     async def bombs(self) -> None:
-        """32 producers whose batches expand to 60 and to 200 MiB"""
-        request = requests.produce(SINK, [_bomb(60 * MIB), _bomb(200 * MIB)] * 2)
+        """32 producers whose batches expand to 12 MiB, 200 MiB and 10 GiB"""
+        endless = requests.batch(requests.zstd_zeroes(10 << 30), requests.ZSTD)
+        request = requests.produce(SINK, [_bomb(12 * MIB), _bomb(200 * MIB), endless])
         await self._clients(32, lambda: itertools.repeat(request))
 
     async def wide(self) -> None:
@@ -106,6 +107,10 @@ class Floods:
     async def topics(self) -> None:
         """A new topic of 100 partitions for every request"""
         await self._numbered(lambda number: requests.create_topic(f"flood-{number}", 100))
+
+    async def listings(self) -> None:
+        """200 clients that ask for all those topics, and read nothing"""
+        await self._clients(200, lambda: itertools.repeat(requests.metadata_of_all()), reads=False)
 
     async def _numbered(self, request: Callable[[int], bytes]) -> None:
         numbers = itertools.count()

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from kafka.record.util import calc_crc32c, encode_varint
 
-GZIP = 1
+GZIP, ZSTD = 1, 4
 
 
 def _frame(key: int, version: int, *parts: bytes) -> bytes:
@@ -44,10 +44,18 @@ def batch(body: bytes, codec: int = 0, producer: int = -1) -> bytes:
     return struct.pack(">qiibI", 0, len(checked) + 9, -1, 2, calc_crc32c(checked)) + checked
 
 
+def zstd_zeroes(size_bytes: int) -> bytes:
+    """A frame that asks for a window of 128 MiB, and has a run of zeroes in each block."""
+    block_bytes, is_run, is_last = 128 << 10, 2, 1
+    block, last = ((block_bytes << 3 | is_run | end).to_bytes(3, "little") for end in (0, is_last))
+    blocks = [block] * (size_bytes // block_bytes - 1) + [last]
+    return bytes.fromhex("28b52ffd0088") + b"".join(each + b"\0" for each in blocks)
+
+
 def produce(topic: str, batches: Iterable[bytes], acks: int = -1) -> bytes:
     """A batch for each partition in turn."""
     partitions = _list(number.to_bytes(4) + _blob(each) for number, each in enumerate(batches))
-    return _frame(0, 3, struct.pack(">hhi", -1, acks, 30_000), _list([_text(topic) + partitions]))
+    return _frame(0, 7, struct.pack(">hhi", -1, acks, 30_000), _list([_text(topic) + partitions]))
 
 
 def fetch(topic: str, partitions: int, max_bytes: int) -> bytes:
@@ -59,6 +67,10 @@ def fetch(topic: str, partitions: int, max_bytes: int) -> bytes:
 
 def metadata(topics: Iterable[str]) -> bytes:
     return _frame(3, 4, _list(map(_text, topics)), b"\0")
+
+
+def metadata_of_all() -> bytes:
+    return _frame(3, 4, (-1).to_bytes(4, signed=True), b"\0")
 
 
 def commit_offsets(group: str, topic: str, partitions: int, note: str) -> bytes:
