@@ -338,7 +338,13 @@ impl<P: Network, S: Stream> Connection<P, S> {
             } else if private_bytes > STALLED_PRIVATE_MAX_BYTES {
                 return Err(End::SlowReader);
             }
-            sent = timeout::<P, _>(TRANSFER_LIMIT, out.bytes.send(&self.stream)).await;
+            let in_the_way = async {
+                while self.replies.borrow().is_empty() || !self.shard.requests_wait_for_memory() {
+                    P::sleep(PATIENCE).await;
+                }
+                None
+            };
+            sent = or(timeout::<P, _>(TRANSFER_LIMIT, out.bytes.send(&self.stream)), in_the_way).await;
         }
         sent.ok_or(End::SlowReader)?.map_err(FrameError::Io)?;
         self.unanswered.set(self.unanswered.get() - answered);

@@ -23,8 +23,9 @@ impl<P: Network> Fleet<P> {
     /// Brings the view, and then every shard, up to `image`.
     pub async fn follow(&self, view: &mut View, drives: &mut Drives, image: Image) -> io::Result<()> {
         let node = &self.0;
+        let access_differs = (&image.users, &image.acls) != (&view.image.users, &view.image.acls);
         let changes = view.advance(image, &node.config);
-        if !changes.opened.is_empty() || !changes.removed.is_empty() {
+        if access_differs || changes.opened.len() + changes.removed.len() + changes.reconfigured.len() > 0 {
             metadata_floor::raise::<P>(&node.config.data_dir, &view.image).await?;
         }
         changes.removed.iter().for_each(|place| drives.forget(place.id));

@@ -1,5 +1,6 @@
 //! The oldest metadata that explains the data directory. A metadata log that has lost its end is valid
-//! in itself, and starting from it would drop the newest topics and what the journal holds of them.
+//! in itself, and starting from it would drop the newest topics with what the journal holds of them, or bring
+//! back an old retention or a removed ACL.
 
 use std::io;
 use std::path::Path;
@@ -30,8 +31,8 @@ pub async fn check<P: Platform>(data_dir: &Path, image: &Image) -> anyhow::Resul
     let (floor, path) = (load::<P>(data_dir).await?, data_dir.join(NAME));
     ensure!(
         image.version >= floor,
-        "{} ends at entry {}, and there are partitions from entry {floor}: restore the newer metadata, run \
-         `weirlog repair`, or delete {} to give up the topics that it lacks",
+        "{} ends at entry {}, and this broker has acted on entry {floor}: restore the newer metadata, run \
+         `weirlog repair`, or delete {} to give up the topics and settings that it lacks",
         data_dir.join("metadata").display(),
         image.version,
         path.display()

@@ -162,6 +162,10 @@ impl<P: Platform> Shard<P> {
         &self.requests[if is_fetch && by_size == 0 { 0 } else { 1 + by_size }]
     }
 
+    pub fn requests_wait_for_memory(&self) -> bool {
+        self.requests.iter().chain([&self.wide_requests, &self.wide_fetches]).any(Budget::has_waiters)
+    }
+
     pub fn drive_of(&self, partition: &Partition<P>) -> DriveId {
         self.stores.iter().position(|store| Rc::ptr_eq(store, partition.store())).expect("it is this shard's")
     }

@@ -6,9 +6,11 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::output::{note, print, printable};
+use self::Label::*;
+use super::output::{listed, note, print, printable};
 use super::settings::SettingsArgs;
 use crate::broker::repair::{Finding, repair};
+use crate::cluster::TopicFate;
 use crate::config;
 use crate::platform::uring;
 use crate::storage::repair::Finding as Logs;
@@ -29,67 +31,84 @@ Bytes that it takes out of a segment are kept beside it, in a .lost file.";
 pub struct Args {
     #[command(flatten)]
     settings: SettingsArgs,
+    /// Salvages this replica although it has others, for when all are damaged. Use it on one node only
+    #[arg(long, value_name = "TOPIC-PARTITION")]
+    last_replica: Vec<String>,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let config = config::load(&args.settings.into())?.config;
     uring::start("repair", None, async move || {
-        let (found, lost) = (Cell::new(false), Cell::new(false));
+        let worst = Cell::new(None);
         let report = |finding| {
             let (label, text) = describe(finding);
-            found.set(true);
-            lost.update(|lost| lost || label == LOST);
+            worst.set(worst.get().max(Some(label)));
+            let label = format!("{label:?}").to_lowercase();
             print(format_args!("{label}: {}\n", printable(&text))).unwrap_or_else(|_| note(&text));
         };
-        repair(config, &report).await?;
-        note(match (found.get(), lost.get()) {
-            (false, _) => "no damage",
-            (true, false) => "the broker can start, and nothing is lost",
-            (true, true) => "the broker can start, without what is listed as lost",
+        repair(config, &args.last_replica, &report).await?;
+        note(match worst.get() {
+            None => "no damage",
+            Some(Found | Mended) => "the broker can start, and nothing is lost",
+            Some(Left | Unsure) => "the broker can start, and nothing is known to be lost",
+            Some(Lost) => "the broker can start, without what is listed as lost",
         });
         Ok(ExitCode::SUCCESS)
     })?
     .join()
 }
 
-const LOST: &str = "lost";
+/// What a line starts with, the gravest last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Label {
+    Found,
+    Mended,
+    Left,
+    Unsure,
+    Lost,
+}
 
-fn describe(finding: Finding) -> (&'static str, String) {
+fn describe(finding: Finding) -> (Label, String) {
     let span = |offsets: Range<Offset>| match offsets.end - offsets.start {
         1 => format!("offset {}", offsets.start),
         _ => format!("offsets {} to {}", offsets.start, offsets.end.0 - 1),
     };
     match finding {
-        Finding::Logs(Logs::Damage(text)) => ("found", text),
-        Finding::Logs(Logs::Lost(log, offsets)) => (LOST, format!("{log}, {}", span(offsets))),
+        Finding::Logs(Logs::Damage(text)) => (Found, text),
+        Finding::Logs(Logs::Lost(log, offsets)) => (Lost, format!("{log}, {}", span(offsets))),
         Finding::Logs(Logs::Withdrawn(log, producer, offsets)) => (
-            LOST,
+            Lost,
             format!(
                 "{log}, what producer {producer} wrote within {}, since its transaction may have been aborted",
                 span(offsets)
             ),
         ),
         Finding::Logs(Logs::Cut(log, end)) => {
-            (LOST, format!("{log}, any records from offset {end} on; new records get those offsets"))
+            (Lost, format!("{log}, any records from offset {end} on; new records get those offsets"))
         }
         Finding::Logs(Logs::JournalLost) => (
-            LOST,
+            Lost,
             "any partition's records since the last checkpoint may be gone, and new records may get their offsets".into(),
         ),
-        Finding::Logs(Logs::Mended(log)) => ("mended", log),
-        Finding::Logs(Logs::LeftToHeal(log)) => {
-            ("left", format!("{log}, which is copied from another replica when the broker meets the damage"))
+        Finding::Logs(Logs::Mended(log)) => (Mended, log),
+        Finding::Logs(Logs::EndsUnknown) => {
+            (Unsure, "where each partition ended, so one that has also been cut short goes unnoticed".into())
         }
-        Finding::Restored(what) => ("mended", what.into()),
-        Finding::Rebuilt { without_settings, dropped } => {
-            let mut text = "some of the metadata; check settings, users and ACLs".to_owned();
-            for (what, topics) in [
-                ("Without their settings, and keeping every record", without_settings),
-                ("Without a folder, and taken as deleted", dropped),
-            ] {
-                text.extend((!topics.is_empty()).then(|| format!(". {what}: {}", topics.join(", "))));
-            }
-            (LOST, text)
+        Finding::Logs(Logs::LeftToHeal(log)) => {
+            (Left, format!("{log}, to be copied from another replica; if all are damaged, see --last-replica"))
+        }
+        Finding::Restored(what) => (Mended, what.into()),
+        Finding::Rebuilt => (Lost, "some of the metadata; check settings, users and ACLs".into()),
+        Finding::Topic(TopicFate::Dropped(topic)) => {
+            (Lost, format!("topic {topic}, which the metadata lists and which has no folder"))
+        }
+        Finding::Topic(TopicFate::Frozen(topic, before)) => {
+            let before = match before {
+                None => "its settings are gone".into(),
+                Some(settings) if settings.is_empty() => "it had the defaults".into(),
+                Some(settings) => format!("it had {}", listed(settings.iter().map(|(key, value)| format!("{key}={value}")))),
+            };
+            (Unsure, format!("topic {topic} keeps every record until you set its retention and cleanup.policy; {before}"))
         }
     }
 }

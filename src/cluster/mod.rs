@@ -17,5 +17,5 @@ pub use identity::{Identity, verify_files};
 pub use image::Change;
 pub use image::{Broker, Image, PartitionState, Registration, Standing, Topic};
 pub use log::MetadataLog;
-pub use quorum::{Quorum, Remains};
-pub use rebuild::{Rebuilt, rebuild};
+pub use quorum::{Quorum, StoredMetadata};
+pub use rebuild::{TopicFate, rebuild};

@@ -226,8 +226,14 @@ fn without_any_metadata_topics_come_back_from_their_folders_and_keep_every_recor
         &[&listeners[..], &["node.id=4", "controller.quorum.voters=4@127.0.0.1:1"]].concat(),
     );
     fs::remove_dir_all(broker.path("metadata")).unwrap();
+    for folder in ["t-1", "empty0-0"] {
+        fs::remove_file(broker.path(folder).join("partition.metadata")).unwrap();
+    }
     let report = repair(&broker);
-    assert!(report.contains("Without their settings, and keeping every record: t, "), "{report}");
+    assert!(
+        ["t", "empty0"].iter().all(|it| report.contains(&format!("unsure: topic {it} keeps"))),
+        "{report}"
+    );
     assert_repaired(&mut broker, &report);
 }
 
@@ -259,10 +265,45 @@ fn a_repair_keeps_the_bytes_that_it_takes_out_and_refuses_a_directory_in_use_or_
     assert!(kept == damaged[damaged.len() / 2..][..damaged.len() / 10]);
 
     broker.restart();
-    let empty = scratch();
-    for (dir, why) in [(&broker.dir, "is using it"), (&empty, "is not a broker's data directory")] {
+    let foreign = scratch();
+    fs::create_dir_all(foreign.path().join("journal/of another program")).unwrap();
+    for (dir, why) in [(&broker.dir, "is using it"), (&foreign, "is not a broker's data directory")] {
         let output = weirlog().args(["repair", "--data-dir"]).arg(dir.path()).output().unwrap();
         assert!(output.status.code() == Some(1) && String::from_utf8_lossy(&output.stderr).contains(why));
     }
-    assert_eq!(empty.path().read_dir().unwrap().count(), 0);
+    assert!(foreign.path().join("journal/of another program").exists());
+}
+
+#[test]
+fn a_lost_change_of_retention_is_noticed_and_deletes_nothing() {
+    let mut broker = Broker::with(&["log.retention.check.interval.ms=10"]);
+    broker.client().create("t", 1, &[("retention.ms", "1")]);
+    let before = fs::read(broker.path("metadata/log")).unwrap();
+    let alter = ["topic", "alter", "t", "--config", "retention.ms=-1", "--bootstrap", &broker.address];
+    assert!(weirlog().args(alter).status().unwrap().success());
+    broker.client().produce("t", 0, batch(&[b"kept"]));
+    broker.end("KILL");
+    fs::write(broker.path("metadata/log"), before).unwrap();
+    broker.try_restart().unwrap_err();
+    assert!(repair(&broker).contains("it had retention.ms=1\n"));
+    broker.restart();
+    let described =
+        weirlog().args(["topic", "describe", "t", "--bootstrap", &broker.address]).output().unwrap();
+    let described = String::from_utf8(described.stdout).unwrap();
+    assert!(
+        described.lines().any(|line| line.contains("retention.ms") && line.contains("-1")),
+        "{described}"
+    );
+    assert_eq!(values(&broker.client().read("t", 0, 0)), [b"kept"]);
+}
+
+#[test]
+fn a_missing_journal_or_a_loss_that_no_checkpoint_can_measure_is_owned_up_to() {
+    let broker = stopped_by("KILL", &[]);
+    ["journal", "t-1"].into_iter().for_each(|folder| fs::remove_dir_all(broker.path(folder)).unwrap());
+    let report = repair(&broker);
+    assert!(
+        report.contains("lost: any partition") && report.contains("lost: t-1, any records from offset 0"),
+        "{report}"
+    );
 }

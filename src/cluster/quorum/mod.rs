@@ -10,8 +10,8 @@ mod machine;
 mod messages;
 mod network;
 mod node;
+mod offline;
 mod peers;
-mod remains;
 mod runtime;
 mod seats;
 mod stored;
@@ -28,7 +28,7 @@ use futures_lite::future::or;
 use openraft::{Config, Raft, SnapshotPolicy};
 
 pub use log_file::create_empty_log;
-pub use remains::Remains;
+pub use offline::StoredMetadata;
 pub use stored::{decode, encode};
 
 use super::image::{Change, Image};

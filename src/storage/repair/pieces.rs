@@ -122,7 +122,7 @@ impl Sorter<'_> {
         let is_one_plain_batch = BatchHeader::at(unreadable).is_some_and(|header| {
             (header.first_offset(), header.next_offset()) == (self.next, end)
                 && !header.is_control()
-                && header.size() > MARKER_BYTES
+                && header.size() != MARKER_BYTES
         });
         while self.next < end {
             let mut journaled = self.journaled.range(self.next..end);

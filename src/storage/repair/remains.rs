@@ -63,6 +63,7 @@ impl Remains {
         let is_to_commits = |damage: &Damage| damage.path.extension().is_some_and(|kind| kind == "journal");
         remains.entries_lost |=
             damage.iter().any(is_to_commits) && !clean_stop::is_marked::<P>(data_dir).await;
+        remains.entries_lost |= remains.marks_lost && journals.is_empty() && !specs.is_empty();
         remains.damage.extend(damage);
         Ok(remains)
     }

@@ -42,3 +42,27 @@ fn a_replica_heals_after_any_harm_to_any_kind_of_file() {
     }
     assert_same_bytes(&mut brokers, ["t-0".into()]);
 }
+
+#[test]
+fn when_every_replica_is_damaged_the_last_can_be_repaired_and_the_others_copy_it() {
+    let (net, mut brokers) = start(3, 1);
+    net.create(topic_on("t", &[1, 2], &[]));
+    (0..3).for_each(|n| _ = net.produce("t", 0, batch(&[&[n; 1000]])));
+    net.until_settled("t", 2);
+    for node in [2, 1] {
+        brokers[node].end("TERM");
+        Harm::Flip.strike(&brokers[node].path("t-0/00000000000000000000.log"));
+    }
+    let repair = |flags: &[&str]| {
+        let output = weirlog().args(["repair", "--data-dir"]).arg(brokers[1].dir.path()).args(flags).output();
+        String::from_utf8(output.unwrap().stdout).unwrap()
+    };
+    assert!(repair(&[]).contains("left: t-0"));
+    assert!(repair(&["--last-replica", "t-0"]).contains("lost: t-0, offset 1\n"));
+    fs::remove_dir_all(brokers[2].path("t-0")).unwrap();
+    brokers[1..].iter_mut().for_each(Broker::restart);
+    net.until_settled("t", 2);
+    assert_eq!(net.produce("t", 0, batch(&[b"new"])), 3);
+    assert_eq!(values(&brokers[1].client().read("t", 0, 0)), [&[0; 1000][..], &[2; 1000], b"new"]);
+    assert_same_bytes(&mut brokers[1..], ["t-0".into()]);
+}

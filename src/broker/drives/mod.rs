@@ -4,6 +4,8 @@
 //! before it takes a record, so a drive that is not mounted is noticed, and never taken for an empty one. A broker
 //! that has only ever had one directory keeps no lists.
 
+mod relist;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -12,10 +14,8 @@ use anyhow::{Context, bail, ensure};
 use bytes::{Buf, BufMut, Bytes};
 use uuid::Uuid;
 
-use crate::config::BrokerConfig;
 use crate::platform::{Platform, random_uuid};
-use crate::storage::repair::Trace;
-use crate::storage::{Envelope, StorageError};
+use crate::storage::Envelope;
 use crate::types::{PartitionId, TopicId, uuid_text};
 
 /// In each further directory: the id of the home directory, and its own.
@@ -95,45 +95,6 @@ impl Drives {
             }
         }
         Ok(all)
-    }
-
-    /// Makes the lists and tags anew from where the folders are. `None`, with nothing written, unless each of the
-    /// `replicas` has exactly one folder and no directory is another node's.
-    pub async fn relist<P: Platform>(
-        config: &BrokerConfig,
-        home_id: Uuid,
-        replicas: BTreeSet<PartitionId>,
-        traces: &[Vec<Trace>],
-    ) -> anyhow::Result<Option<Self>> {
-        let mut all = Self { keeps_lists: true, ..Self::single(config.data_dir.clone(), home_id) };
-        for path in &config.more_dirs {
-            let tag = StorageError::noting(TAG.load::<P>(&path.join(TAG_NAME)).await, &mut Vec::new())?;
-            if tag.flatten().is_some_and(|tag| !tag.starts_with(home_id.as_bytes())) {
-                return Ok(None);
-            }
-            all.drives.push(Drive {
-                path: path.clone(),
-                id: random_uuid::<P>(),
-                is_listed: false,
-                replicas: 0,
-            });
-        }
-        let mut folders = 0;
-        for (drive, traces) in traces.iter().enumerate() {
-            for trace in traces.iter().filter(|trace| replicas.contains(&trace.id)) {
-                all.put(trace.id, drive);
-                folders += 1;
-            }
-        }
-        if (folders, all.placed.len()) != (replicas.len(), replicas.len()) {
-            return Ok(None);
-        }
-        P::remove(&config.data_dir.join(LISTS_NAME)).await?;
-        all.drives[0].is_listed = true;
-        all.changed.insert(0);
-        all.settle::<P>(&replicas).await?;
-        all.drives.iter_mut().for_each(|drive| drive.is_listed = true);
-        Ok(Some(all))
     }
 
     /// Brings the lists into line with the replicas that the metadata has at the start, and enrols new

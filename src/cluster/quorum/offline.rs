@@ -19,7 +19,7 @@ use crate::storage::{Damage, StorageError};
 use crate::types::NodeId;
 
 #[derive(Default)]
-pub struct Remains {
+pub struct StoredMetadata {
     /// As far as the committed entries lead without a break.
     pub image: Image,
     /// The changes that can be read beyond that.
@@ -29,38 +29,38 @@ pub struct Remains {
     last: Option<Id>,
 }
 
-impl Remains {
+impl StoredMetadata {
     pub async fn read<P: Platform>(data_dir: &Path) -> Result<Self, StorageError> {
-        let (mut remains, mut log) = (Self::default(), Contents::default());
+        let (mut metadata, mut log) = (Self::default(), Contents::default());
         let (log_path, snapshot_path) = (log_path(data_dir), machine::snapshot_path(data_dir));
-        let frames = match StorageError::noting(LogFile::<P>::read(&log_path).await, &mut remains.damage)? {
+        let frames = match StorageError::noting(LogFile::<P>::read(&log_path).await, &mut metadata.damage)? {
             Some(frames) => frames,
             None => LogFile::<P>::salvage(&log_path).await?,
         };
         frames.iter().try_for_each(|frame| log.replay(&log_path, frame))?;
 
         let loaded =
-            StorageError::noting(machine::ENVELOPE.load::<P>(&snapshot_path).await, &mut remains.damage)?;
+            StorageError::noting(machine::ENVELOPE.load::<P>(&snapshot_path).await, &mut metadata.damage)?;
         if let Some(Some(payload)) = &loaded {
             let StoredSnapshot { last, members, image, .. } = decode(&snapshot_path, payload)?;
-            (remains.last, remains.members, remains.image) = (last, Some(members.into()), image.into());
+            (metadata.last, metadata.members, metadata.image) = (last, Some(members.into()), image.into());
         }
         let index = |id: Option<Id>| id.map(|id| id.index);
-        let mut applied = index(remains.last);
+        let mut applied = index(metadata.last);
         if loaded.is_some() && applied < index(log.purged) {
-            remains.damage.push(machine::too_old(&snapshot_path));
+            metadata.damage.push(machine::too_old(&snapshot_path));
         }
         for (at, entry) in log.entries.split_off(&applied.map_or(0, |index| index + 1)) {
             let follows = at == applied.map_or(0, |index| index + 1) && Some(at) <= index(log.committed);
-            (applied, remains.last) = (if follows { Some(at) } else { applied }, Some(entry.id));
+            (applied, metadata.last) = (if follows { Some(at) } else { applied }, Some(entry.id));
             match openraft::Entry::<Types>::from(entry).payload {
-                EntryPayload::Normal(change) if follows => drop(remains.image.apply(at, change)),
-                EntryPayload::Normal(change) => remains.later.push(change),
-                EntryPayload::Membership(members) => remains.members = Some(members),
+                EntryPayload::Normal(change) if follows => drop(metadata.image.apply(at, change)),
+                EntryPayload::Normal(change) => metadata.later.push(change),
+                EntryPayload::Membership(members) => metadata.members = Some(members),
                 EntryPayload::Blank => {}
             }
         }
-        Ok(remains)
+        Ok(metadata)
     }
 
     /// Whether anything shows that the node has had others in its cluster.
@@ -74,11 +74,13 @@ impl Remains {
             }
     }
 
-    /// A lone node's, as the metadata has it. If it has none, the node gets this new one.
-    pub fn identity(&self, node_id: NodeId, directory: Uuid, raft_id: u64) -> Identity {
-        let seat = self.members.iter().flat_map(Membership::nodes).next();
-        let (raft_id, node_id, directory) =
-            seat.map_or((raft_id, node_id, directory), |(id, member)| (*id, member.node, member.directory));
+    /// A lone node's, if the metadata has it.
+    pub fn identity(&self) -> Option<Identity> {
+        let (raft_id, member) = self.members.as_ref()?.nodes().next()?;
+        Some(Self::lone_identity(member.node, member.directory, *raft_id))
+    }
+
+    pub fn lone_identity(node_id: NodeId, directory: Uuid, raft_id: u64) -> Identity {
         let identity = Identity { cluster_id: None, node_id, directory, raft_id };
         Identity { cluster_id: Some(cluster_id_of(&alone(&identity))), ..identity }
     }
