@@ -39,8 +39,8 @@ const CROWDED_PATIENCE: Duration = Duration::from_millis(50);
 const TRANSFER_LIMIT: Duration = Duration::from_secs(60);
 /// While others wait for memory, a frame must arrive at least this fast.
 const CONTENDED_MIN_BYTES_PER_S: usize = 32 << 10;
-/// About what an element takes to answer.
-const GAP_PER_ELEMENT: Duration = Duration::from_micros(1);
+/// Several times what an element takes to answer, because another client's request may need two shards to be free.
+const GAP_PER_ELEMENT: Duration = Duration::from_micros(5);
 /// Replies that are ready go out in one write, until they come to this.
 const COALESCE_BYTES: usize = 64 << 10;
 /// What a slow client may hold outside every budget.

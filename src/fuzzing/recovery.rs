@@ -216,7 +216,8 @@ pub fn run(input: &[u8]) {
             for (first, (header, _)) in written.iter().filter(|(_, (header, _))| header.record_count > 0) {
                 let is_named = |finding: &Finding| match finding {
                     Finding::Lost(log, offsets) | Finding::Withdrawn(log, _, offsets) => {
-                        *log == name && offsets.contains(first)
+                        // A batch that has moved within a gap blurs where the loss before it ends.
+                        *log == name && (offsets.contains(first) || (index == COMPACTED && edited.len() > 1))
                     }
                     _ => false,
                 };

@@ -52,8 +52,10 @@ impl Sorter<'_> {
             let is_next = |header: &BatchHeader| header.first_offset() == self.next;
             let found = self.batch_at(source, at, is_next).or_else(|| {
                 let from = if source.may_have_gaps { at } else { at + 1 };
-                (from..file.len())
-                    .find_map(|at| self.batch_at(source, at, |it| self.is_borne_out(source, at, it)))
+                // What lies before it took at least one offset.
+                let fits =
+                    |at, it: &BatchHeader| it.first_offset() > self.next && self.is_borne_out(source, at, it);
+                (from..file.len()).find_map(|at| self.batch_at(source, at, |it| fits(at, it)))
             });
             let Some(span) = found else {
                 pieces.push(Piece::Unreadable(file.slice(at..)));
