@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import resource
 import shutil
 import signal
 from collections.abc import Collection, Iterable, Iterator
@@ -74,6 +75,12 @@ def core_times(cpus: Collection[int]) -> CoreTimes:
 def written_bytes(pid: int) -> int:
     """What a process has sent to the disk, or left in the page cache to be sent."""
     return int(Path(f"/proc/{pid}/io").read_text().split("write_bytes:")[1].split()[0])
+
+
+def raise_open_file_limit() -> None:
+    """For this process, and those that it starts."""
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
 
 def yield_to_all() -> None:

@@ -21,6 +21,12 @@ RESERVE_BYTES = 64 * MIB
 pytestmark = pytest.mark.skipif(disks.obstacle() is not None, reason=str(disks.obstacle()))
 
 
+@pytest.fixture(autouse=True)
+def _only_weirlog(brokers: Brokers) -> None:
+    if brokers.weirlog is None:
+        pytest.skip("Kafka stops when its disk is full")
+
+
 def error_of_one_send(topic: Topic) -> int | None:
     errors: list[KafkaError | None] = []
     producer = Producer({"bootstrap.servers": topic.broker.address, "retries": 0, "linger.ms": 0})
@@ -43,8 +49,6 @@ def fill(file: Path, free_bytes: int) -> None:
 def test_produce_waits_for_room_and_reads_go_on(
     brokers: Brokers, when: str, free_bytes: int
 ) -> None:
-    if brokers.weirlog is None:
-        pytest.skip("Kafka stops when its disk is full")
     broker = brokers.new({"weirlog.disk.reserve.bytes": RESERVE_BYTES})
     with disks.under(broker, DISK_BYTES) as disk, broker:
         topic, filler = create_topic(broker), disk.path / "filler"
@@ -68,8 +72,6 @@ def test_produce_waits_for_room_and_reads_go_on(
 
 
 def test_writes_under_way_wait_when_the_last_block_goes(brokers: Brokers) -> None:
-    if brokers.weirlog is None:
-        pytest.skip("Kafka stops when its disk is full")
     # With no reserve, nothing is refused and there is no ballast.
     broker = brokers.new({"weirlog.disk.reserve.bytes": 0})
     with disks.under(broker, DISK_BYTES) as disk, broker:
@@ -94,8 +96,6 @@ def test_writes_under_way_wait_when_the_last_block_goes(brokers: Brokers) -> Non
 def test_a_producer_cannot_fill_the_disk_and_deleting_its_topic_makes_room(
     brokers: Brokers,
 ) -> None:
-    if brokers.weirlog is None:
-        pytest.skip("Kafka stops when its disk is full")
     broker = brokers.new({"weirlog.disk.reserve.bytes": RESERVE_BYTES})
     with disks.under(broker, DISK_BYTES), broker:
         hog, other = create_topic(broker), create_topic(broker)

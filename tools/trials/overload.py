@@ -5,7 +5,6 @@ The well-behaved client is `weirlog load`, which verifies what it reads back. It
 """
 
 import asyncio
-import resource
 import subprocess
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -62,8 +61,7 @@ def _endure(broker: Broker, generator: Generator, name: str, duration_s: int) ->
 
 def run(site: Site, names: Sequence[str], duration_s: int) -> Report:
     assert site.binary is not None
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    machine.raise_open_file_limit()
     generator, rows, failures = Generator(site.binary, site.directory, None), [], []
     with (
         cgroup.limited_to(MEMORY_BYTES) as group,

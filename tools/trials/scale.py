@@ -5,7 +5,6 @@ lost, or if memory grows more than tenfold. It holds about 10 GB.
 """
 
 import asyncio
-import resource
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -107,8 +106,7 @@ AXES: dict[str, tuple[Callable[[Site, int], Costs], int]] = {
 
 
 def run(site: Site) -> Report:
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    machine.raise_open_file_limit()
     rows, failures = [], []
     for unit, (measure, small) in AXES.items():
         name = f"{small:,} and {FACTOR * small:,} {unit}"
