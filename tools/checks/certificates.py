@@ -1,4 +1,4 @@
-"""Makes certificates with openssl."""
+"""Makes certificates with openssl. Each lasts two days."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -17,7 +17,7 @@ from topics import Topic, create_topic
 
 
 class KafkaWithoutElr(Kafka):
-    """weirlog has no eligible leader replicas, and for them Kafka adds a setting to every topic."""
+    """For eligible leader replicas Kafka adds a setting to every topic, and weirlog does not."""
 
     format_options = ("--feature", "eligible.leader.replicas.version=0")
 

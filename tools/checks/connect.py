@@ -2,10 +2,10 @@
 
 import json
 import subprocess
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from http.client import HTTPConnection
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import programs
 from brokers import HOST, Broker, ToolError, free_port, wait_until
@@ -32,7 +32,7 @@ _SETTINGS = {
 }
 
 
-class Worker:
+class Worker(AbstractContextManager["Worker"]):
     """Used as a context manager, it never outlives the block, and an error carries its log."""
 
     def __init__(self, broker: Broker, directory: Path) -> None:
@@ -41,9 +41,6 @@ class Worker:
         own = {"bootstrap.servers": broker.address, "listeners": f"http://{HOST}:{self._port}"}
         self._properties.write_text("".join(f"{k}={v}\n" for k, v in (_SETTINGS | own).items()))
         self._process: subprocess.Popen[bytes] | None = None
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
         self.kill()

@@ -1,7 +1,8 @@
 """A consumer group on a topic of its own: its members, and what the broker says of it."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, Self
+from contextlib import AbstractContextManager
+from typing import Any
 
 from confluent_kafka import ConsumerGroupState, ConsumerGroupTopicPartitions, KafkaException
 from confluent_kafka.admin import AdminClient
@@ -15,7 +16,7 @@ PARTITIONS = 4
 RECORDS_A_ROUND = 5
 
 
-class Group:
+class Group(AbstractContextManager["Group"]):
     """Used as a context manager, it leaves no member running."""
 
     def __init__(self, broker: Broker, client: str, session_ms: int, *mode: str) -> None:
@@ -26,9 +27,6 @@ class Group:
         self._members: list[Member] = []
         self._rounds = 0
         self._admins: dict[int, AdminClient] = {}
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         for member in self._members:

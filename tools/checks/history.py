@@ -23,7 +23,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-PLAIN, ATOMIC, COPIES = TOPICS = ("plain", "atomic", "copies")
+PLAIN, COPIES = "plain", "copies"
+TOPICS = (PLAIN, "atomic", COPIES)
 PARTITIONS = 3
 # The one client that is assigned every partition.
 READER = "reader"

@@ -9,7 +9,7 @@ from contextlib import closing
 from confluent_kafka import Consumer, KafkaError, TopicPartition
 
 from brokers import Broker, ToolError, wait_until
-from topics import TIMEOUT_S, Topic
+from topics import TIMEOUT_S, Topic, assigned
 
 COMMITTED, UNCOMMITTED = "read_committed", "read_uncommitted"
 # Time for the broker to finish a commit that a client has already sent.
@@ -73,23 +73,14 @@ def freeze_while(send_signal: Callable[[int], None], is_open: Callable[[], bool]
 
 def reader(bootstrap: str, topic: str, partitions: int, isolation: str) -> Consumer:
     """A consumer at the start of every partition, which reports each end that it reaches."""
-    consumer = Consumer(
-        {
-            "bootstrap.servers": bootstrap,
-            # The library demands a group even of a consumer that never joins one.
-            "group.id": "unused",
-            "enable.auto.commit": False,
-            "auto.offset.reset": "error",
-            "isolation.level": isolation,
-            "enable.partition.eof": True,
-            "check.crcs": True,
-            "fetch.wait.max.ms": 50,
-            "reconnect.backoff.max.ms": 500,
-            "log_level": 2,
-        }
-    )
-    consumer.assign([TopicPartition(topic, n, 0) for n in range(partitions)])
-    return consumer
+    settings = {
+        "isolation.level": isolation,
+        "enable.partition.eof": True,
+        "fetch.wait.max.ms": 50,
+        "reconnect.backoff.max.ms": 500,
+        "log_level": 2,
+    }
+    return assigned(bootstrap, [TopicPartition(topic, n, 0) for n in range(partitions)], settings)
 
 
 def to_the_end(topic: Topic, isolation: str) -> Iterator[tuple[int, str, str]]:

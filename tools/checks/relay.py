@@ -2,20 +2,16 @@
 
 import socket
 import threading
-from contextlib import suppress
-from typing import Self
+from contextlib import AbstractContextManager, suppress
 
 from brokers import HOST
 
 
-class Relay:
+class Relay(AbstractContextManager["Relay"]):
     def __init__(self) -> None:
         self._listener = socket.create_server((HOST, 0))
         self.address = f"{HOST}:{self._listener.getsockname()[1]}"
         self.loses_replies = False
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         _hang_up(self._listener)

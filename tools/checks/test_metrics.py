@@ -14,6 +14,7 @@ import pytest
 from confluent_kafka import Consumer, TopicPartition
 
 from brokers import HOST, ROOT, free_port, run, scratch, wait_until
+from certificates import authority, issue
 from conftest import Brokers
 from records import sample
 from topics import Topic, create_topic
@@ -57,14 +58,6 @@ class Watched:
             return False
 
 
-def certificate(directory: Path) -> Path:
-    """A key and a certificate that expires tomorrow, so that one alert has cause to fire."""
-    key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", "-"]
-    path = directory / "broker.pem"
-    path.write_text(run(["openssl", "req", "-x509", *key, "-subj", "/CN=broker", "-days", 1]))
-    return path
-
-
 def commit(topic: Topic, group: str) -> None:
     consumer = Consumer({"bootstrap.servers": topic.broker.address, "group.id": group})
     try:
@@ -94,10 +87,12 @@ def watched(brokers: Brokers) -> Iterator[Watched]:
     admin_address, prometheus_address = f"{HOST}:{free_port()}", f"{HOST}:{free_port()}"
     with scratch("metrics") as directory:
         broker = brokers.new({"weirlog.admin.listen": admin_address})
+        # It lasts two days, so that one alert has cause to fire.
+        identity = issue(directory / "broker", "/CN=broker", authority(directory / "authority"))
         broker.settings |= {
             "listeners": f"{broker.settings['listeners']},SSL://{HOST}:{free_port()}",
             "ssl.keystore.type": "PEM",
-            "ssl.keystore.location": certificate(directory),
+            "ssl.keystore.location": identity.store,
         }
         with broker, start_prometheus(directory, prometheus_address, admin_address) as prometheus:
             try:

@@ -91,9 +91,10 @@ def test_the_units_command_says_when_it_is_ready_and_when_it_stops(package: Pack
 def test_load_runs_on_a_broker_of_its_own(package: Package) -> None:
     report = package.home / "load.json"
     flags = ["--duration", "500ms", "--warmup", "0s", "--rate", 2000, "--json", report]
-    # It exits with 0 only if it has read back what it wrote.
     run(package.command("load", *flags), cwd=package.home)
-    assert json.loads(report.read_text())
+    found = json.loads(report.read_text())
+    assert (found["verified"], found["errors"]) == (True, 0)
+    assert found["acknowledged"] > 0
 
 
 def test_settings_are_kept_on_upgrade_and_closed_to_others(package: Package) -> None:

@@ -2,8 +2,9 @@
 
 import json
 import subprocess
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import Protocol
 
 import programs
 from brokers import KAFKA, run
@@ -23,7 +24,7 @@ class Outcome:
     stderr: str
 
 
-class Toolbox:
+class Toolbox(AbstractContextManager["Toolbox"]):
     def __init__(self) -> None:
         self._classes = dict(map(str.split, run([KAFKA, "classes"]).splitlines()))
         self._classes |= {"acls": "org.apache.kafka.tools.AclCommand", "round-trip": "RoundTrip"}
@@ -31,9 +32,6 @@ class Toolbox:
         self._jvm = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self._jvm.kill()

@@ -5,8 +5,8 @@ Both are confluent-kafka, which runs in this process and exposes every field of 
 
 import itertools
 import time
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -57,25 +57,27 @@ class Topic:
                 for n in range(self.partitions)
             ]
 
-    @contextmanager
-    def consumer(self, offsets: Mapping[int, int]) -> Iterator[Consumer]:
-        """A consumer assigned these partitions at these offsets, which commits nothing."""
-        consumer = Consumer(
-            {
-                "bootstrap.servers": self.broker.address,
-                # The library demands a group even of a consumer that never joins one.
-                "group.id": "unused",
-                "enable.auto.commit": False,
-                "auto.offset.reset": "error",
-                "check.crcs": True,
-                "fetch.wait.max.ms": 100,
-            }
-        )
-        try:
-            consumer.assign([TopicPartition(self.name, n, at) for n, at in offsets.items()])
-            yield consumer
-        finally:
-            consumer.close()
+    def consumer(self, offsets: Mapping[int, int]) -> closing[Consumer]:
+        """A consumer assigned these partitions at these offsets."""
+        starts = [TopicPartition(self.name, n, at) for n, at in offsets.items()]
+        return closing(assigned(self.broker.address, starts, {"fetch.wait.max.ms": 100}))
+
+
+def assigned(bootstrap: str, starts: list[TopicPartition], settings: Mapping[str, Any]) -> Consumer:
+    """A consumer that checks checksums, commits nothing, and fails at an offset outside the log."""
+    consumer = Consumer(
+        {
+            "bootstrap.servers": bootstrap,
+            # The library demands a group even of a consumer that never joins one.
+            "group.id": "unused",
+            "enable.auto.commit": False,
+            "auto.offset.reset": "error",
+            "check.crcs": True,
+            **settings,
+        }
+    )
+    consumer.assign(starts)
+    return consumer
 
 
 def create_topic(

@@ -16,8 +16,9 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import programs
 from brokers import ToolError, wait_until
@@ -36,7 +37,7 @@ class Ack(NamedTuple):
     acknowledged_ns: int
 
 
-class Traffic:
+class Traffic(AbstractContextManager["Traffic"]):
     """Used as a context manager, it leaves no client running."""
 
     def __init__(
@@ -58,9 +59,6 @@ class Traffic:
             words = [str(word) for word in command]
             self._process = subprocess.Popen(words, stdin=subprocess.PIPE, stdout=out, stderr=err)
         self._out, self._unfinished_line = (self._home / "out").open(), ""
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
         self._process.kill()

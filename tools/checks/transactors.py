@@ -17,8 +17,8 @@ It logs to standard error, and answers each command with `ok [VALUE]...` or `err
 import itertools
 import select
 import subprocess
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Self
 
 import programs
 from brokers import Broker, ToolError
@@ -38,7 +38,7 @@ class RefusedError(Exception):
     """The client reported an error, in these words."""
 
 
-class Transactor:
+class Transactor(AbstractContextManager["Transactor"]):
     """A running driver. Used as a context manager, it never outlives the block."""
 
     def __init__(self, client: str, broker: Broker) -> None:
@@ -46,9 +46,6 @@ class Transactor:
         command = [str(word) for word in (*DRIVERS[client], broker.address)]
         pipe = subprocess.PIPE
         self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self._process.kill()

@@ -5,16 +5,17 @@ import subprocess
 import time
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
-from confluent_kafka import Consumer, KafkaError, TopicPartition
+from confluent_kafka import KafkaError, TopicPartition
 
 import history
 import programs
 from admin import Admin
 from brokers import ToolError
 from clusters import Cluster
+from topics import assigned
 
 # Small, so that faults also meet segments as they roll.
 SEGMENT_BYTES = 4 << 20
@@ -82,19 +83,9 @@ def _final_logs(cluster: Cluster) -> history.Logs:
         for topic in history.TOPICS
         for partition in range(history.PARTITIONS)
     }
-    consumer = Consumer(
-        {
-            "bootstrap.servers": cluster.bootstrap,
-            "group.id": "unused",
-            "enable.auto.commit": False,
-            "auto.offset.reset": "error",
-            "isolation.level": "read_committed",
-            "enable.partition.eof": True,
-            "check.crcs": True,
-        }
-    )
-    try:
-        consumer.assign([TopicPartition(*place, 0) for place in logs])
+    starts = [TopicPartition(*place, 0) for place in logs]
+    settings = {"isolation.level": "read_committed", "enable.partition.eof": True}
+    with closing(assigned(cluster.bootstrap, starts, settings)) as consumer:
         unread, deadline = set(logs), time.monotonic() + READ_TIMEOUT_S
         while unread:
             if (message := consumer.poll(max(0, deadline - time.monotonic()))) is None:
@@ -108,6 +99,4 @@ def _final_logs(cluster: Cluster) -> history.Logs:
                 unread.discard(place)
             else:
                 raise ToolError(f"the last reading of {place} failed: {error}")
-    finally:
-        consumer.close()
     return logs
