@@ -6,7 +6,8 @@ import struct
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Self
 
-from brokers import Broker, ToolError, Weirlog, wait_until
+from brokers import Broker, Weirlog
+from processes import ToolError, wait_until
 
 SETTLE_TIMEOUT_S = 120
 

@@ -9,22 +9,20 @@ import argparse
 import json
 import os
 import shutil
-import signal
-import subprocess
-import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 from bench import chart, machine, report
 from bench.findings import Findings
 from bench.parts import cold, foreign, replicated, shards, starts, tails, throughput
 from bench.site import WARMUP_S, Plan, Site
-from bench.workloads import HEAVY, LIGHT, UNPACED, Workload
-from brokers import ROOT, ToolError, scratch, weirlog_binary
+from bench.workloads import HEAVY, LIGHT, UNPACED
+from brokers import weirlog_binary
+from commands import add_option, chosen, ending_cleanly, positive, seconds
+from processes import ROOT, ToolError, scratch
 
 Part = Callable[[Site, Findings], None]
 PARTS: dict[str, Part] = {
@@ -38,29 +36,6 @@ PARTS: dict[str, Part] = {
     "java": foreign.measure,
 }
 
-T = TypeVar("T")
-
-
-def positive(text: str) -> int:
-    if not text.isdecimal() or int(text) == 0:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
-    return int(text)
-
-
-def seconds(text: str) -> int:
-    return positive(text.removesuffix("s"))
-
-
-def _chosen(known: Mapping[str, T], text: str) -> list[T]:
-    try:
-        return [known[name] for name in dict.fromkeys(text.split(","))]
-    except KeyError as unknown:
-        raise argparse.ArgumentTypeError(f"{unknown} is none of {', '.join(known)}") from None
-
-
-def workloads(text: str) -> list[Workload]:
-    return _chosen({workload.name: workload for workload in UNPACED}, text)
-
 
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
@@ -69,16 +44,10 @@ def _arguments() -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
 
-    def option(
-        flag: str, parse: Callable[[str], object], default: str, name: str, text: str
-    ) -> None:
-        parser.add_argument(
-            flag, type=parse, default=default, metavar=name, help=f"{text} (default: %(default)s)"
-        )
-
-    option("--workloads", partial(_chosen, PARTS), ",".join(PARTS), "LIST", "what to measure")
+    option = partial(add_option, parser)
+    option("--workloads", partial(chosen, PARTS), ",".join(PARTS), "LIST", "what to measure")
     option("--rounds", positive, "3", "N", "how often to measure each")
-    option("--duration", seconds, "10", "SECONDS", "the length of a measurement")
+    option("--duration", seconds, "6", "SECONDS", "the length of a measurement")
     option("--jvm-warmup", seconds, "40", "SECONDS", "the load on Kafka before the first round")
     option("--dir", Path, os.path.relpath(ROOT / "target"), "DIR", "where to put scratch data")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write each round's figures")
@@ -102,8 +71,7 @@ def _compare(arguments: argparse.Namespace) -> None:
     os.sched_setaffinity(0, {plan.generator_cpu})
     findings = Findings()
     with scratch("compare", arguments.dir) as directory, ExitStack() as cleanup:
-        if machine.file_system(directory) == "tmpfs":
-            raise ToolError(f"{arguments.dir} is in memory: choose a --dir on a disk")
+        machine.check_is_on_disk(directory)
         site = Site(plan, binary, directory, cleanup)
         try:
             for part in arguments.workloads:
@@ -141,12 +109,5 @@ def _publish(arguments: argparse.Namespace, findings: Findings) -> None:
 
 
 def main() -> None:
-    # Unwinding is what stops the brokers and removes their data.
-    for ending in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(ending, signal.default_int_handler)
-    try:
+    with ending_cleanly("tools/compare"):
         _compare(_arguments())
-    except (ToolError, OSError, subprocess.TimeoutExpired) as error:
-        sys.exit(f"tools/compare: {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from bench.machine import DISK_RESERVE_BYTES, GIB, MIB, check_disk_reserve
-from brokers import pinned, run
+from processes import pinned, run
 
-FILE = "fio.data"
+JOB = "fio-limit"
 WRITE_METHOD = "1 MiB direct writes to new blocks, synced every 8 MiB"
 # Which is fastest depends on the disk and the file system, so all run and the best is the limit.
 # io_uring is not enough alone: with a queue, fio 3.33 syncs several times as often as it is asked.
@@ -26,12 +26,26 @@ WRITE_VARIANTS: dict[str, dict[str, object]] = {
 
 
 def write_bytes_per_second(directory: Path, variant: str, cpu: int, duration_s: int) -> float:
-    check_disk_reserve(directory)
-    # fio stops at the end of the file, because going round again would overwrite.
-    size_bytes = min(16 * GIB, shutil.disk_usage(directory).free - DISK_RESERVE_BYTES)
-    options = {"rw": "write", "bs": MIB, "size": size_bytes // MIB * MIB, "runtime": duration_s}
+    options = {"rw": "write", "bs": MIB, "size": _room_bytes(directory, 1), "runtime": duration_s}
     options |= {"fdatasync": 8, "end_fsync": 1, **WRITE_VARIANTS[variant]}
     return float(_fio(directory, cpu, options)["write"]["bw_bytes"])
+
+
+def spread_bytes_per_second(
+    directory: Path, files: int, write_bytes: int, cpu: int, duration_s: int
+) -> float:
+    """Direct writes to the new blocks of several files at once, with a sync after each."""
+    options = {"rw": "write", "bs": write_bytes, "size": _room_bytes(directory, files)}
+    options |= {"runtime": duration_s, "fdatasync": 1, "ioengine": "psync", "fallocate": "native"}
+    options |= {"numjobs": files, "thread": 1, "group_reporting": 1}
+    return float(_fio(directory, cpu, options)["write"]["bw_bytes"])
+
+
+def _room_bytes(directory: Path, files: int) -> int:
+    """For each. fio stops at the end of a file, because going round again would overwrite."""
+    check_disk_reserve(directory)
+    size_bytes = min(16 * GIB, shutil.disk_usage(directory).free - DISK_RESERVE_BYTES)
+    return size_bytes // files // MIB * MIB
 
 
 def journal_bytes_per_second(directory: Path, write_bytes: int, cpu: int, duration_s: int) -> float:
@@ -48,11 +62,12 @@ def read_bytes_per_second(directory: Path, size_bytes: int, cpu: int) -> float:
 
 
 def _fio(directory: Path, cpu: int, options: Mapping[str, object]) -> dict[str, Any]:
-    options = {"name": "limit", "filename": FILE, "direct": 1, "output-format": "json", **options}
+    options = {"name": JOB, "direct": 1, "output-format": "json", **options}
     command = pinned(cpu, ["fio", *(f"--{name}={value}" for name, value in options.items())])
     try:
         output = run(command, timeout_s=600, cwd=directory)
     finally:
-        (directory / FILE).unlink(missing_ok=True)
+        for file in directory.glob(f"{JOB}.*"):
+            file.unlink()
     # Notes may come before the JSON.
     return dict(json.loads(output[output.index("{") :])["jobs"][0])

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 from bench import machine
 from bench.workloads import Workload
-from brokers import Broker, ToolError, pinned, scratch
+from brokers import Broker
+from processes import ToolError, pinned, scratch
 
 WATCH_INTERVAL_S = 0.25
 TIMEOUT_S = 600

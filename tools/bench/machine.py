@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import mean
 from typing import NamedTuple
 
-from brokers import ToolError, run, wait_until
+from processes import ToolError, run, wait_until
 
 MIB = 1 << 20
 GIB = 1 << 30
@@ -181,3 +181,8 @@ def describe(directory: Path) -> str:
         f"{memory_bytes('MemTotal') / GIB:.0f} GiB, Linux {platform.release()}, "
         f"{file_system(directory)}"
     )
+
+
+def check_is_on_disk(scratch: Path) -> None:
+    if file_system(scratch) == "tmpfs":
+        raise ToolError(f"{scratch.parent} is in memory: choose a --dir on a disk")

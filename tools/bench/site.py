@@ -13,7 +13,8 @@ from bench import machine
 from bench.calm import Calm
 from bench.load import Generator, Measurement
 from bench.workloads import BULK, HEAVY, UNPACED, Workload
-from brokers import KAFKA, Broker, Kafka, ToolError, Weirlog, run, scratch, wait_until
+from brokers import KAFKA, Broker, Kafka, Weirlog
+from processes import ToolError, run, scratch, wait_until
 
 WARMUP_S = 2
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from brokers import ToolError, wait_until
 from clusters import SETTLE_TIMEOUT_S, Cluster, View
+from processes import ToolError, wait_until
 from toolbox import Toolbox
 
 

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from brokers import HOST, run
+from brokers import HOST
+from processes import run
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 import programs
-from brokers import KAFKA, run
+from brokers import KAFKA
+from processes import run
 from records import HEADERS, Log, Record
 from topics import Topic
 

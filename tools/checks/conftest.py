@@ -10,8 +10,9 @@ from pathlib import Path
 import pytest
 
 import programs
-from brokers import Broker, Kafka, ToolError, Weirlog, scratch, weirlog_binary
+from brokers import Broker, Kafka, Weirlog, weirlog_binary
 from clusters import Cluster
+from processes import ToolError, scratch
 from toolbox import Toolbox
 from topics import Topic, create_topic
 

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import programs
-from brokers import HOST, Broker, ToolError, free_port, wait_until
+from brokers import HOST, Broker, free_port
+from processes import ToolError, wait_until
 from topics import TIMEOUT_S
 
 _SETTINGS = {

@@ -14,7 +14,8 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
-from brokers import Broker, ToolError, run, wait_until
+from brokers import Broker
+from processes import ToolError, run, wait_until
 
 _CLONE_NEWNS = 0x2_0000
 _EXT4_SHUT_DOWN, _WITHOUT_FLUSHING_THE_JOURNAL = 0x8004587D, 2

@@ -7,8 +7,9 @@ from typing import Any
 from confluent_kafka import ConsumerGroupState, ConsumerGroupTopicPartitions, KafkaException
 from confluent_kafka.admin import AdminClient
 
-from brokers import Broker, ToolError, wait_until
+from brokers import Broker
 from members import DRIVERS, Delivery, Member
+from processes import ToolError, wait_until
 from records import Record, now_ms
 from topics import TIMEOUT_S, Writer, create_topic
 

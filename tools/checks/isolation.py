@@ -8,7 +8,8 @@ from contextlib import closing
 
 from confluent_kafka import Consumer, KafkaError, TopicPartition
 
-from brokers import Broker, ToolError, wait_until
+from brokers import Broker
+from processes import ToolError, wait_until
 from topics import TIMEOUT_S, Topic, assigned
 
 COMMITTED, UNCOMMITTED = "read_committed", "read_uncommitted"

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from admin import Admin
-from brokers import ToolError, run, wait_until
 from clusters import SETTLE_TIMEOUT_S, Cluster
+from processes import ToolError, run, wait_until
 from programs import GO_SOURCES
 from security import add_listener, sasl_settings
 

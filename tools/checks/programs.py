@@ -5,7 +5,8 @@ import sys
 from functools import cache
 from pathlib import Path
 
-from brokers import KAFKA, ROOT, run
+from brokers import KAFKA
+from processes import ROOT, run
 
 _SOURCES = Path(__file__).parent / "drivers"
 GO_SOURCES = _SOURCES / "go"

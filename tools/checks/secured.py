@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from brokers import Broker, wait_until
+from brokers import Broker
 from certificates import Identity, authority, issue
+from processes import wait_until
 from security import AUTHORIZER, MECHANISMS, Login, add_listener, sasl_settings, tls_settings
 from toolbox import Toolbox
 from topics import TIMEOUT_S

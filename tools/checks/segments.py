@@ -4,7 +4,7 @@ import struct
 from dataclasses import dataclass
 from pathlib import Path
 
-from brokers import wait_until
+from processes import wait_until
 from topics import Topic
 
 # weirlog acknowledges small writes from its journal, and moves them to the segment soon after.

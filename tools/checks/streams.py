@@ -21,7 +21,6 @@ from confluent_kafka import Consumer, KafkaError
 
 import programs
 from admin import Admin
-from brokers import ToolError, wait_until
 from clusters import SETTLE_TIMEOUT_S
 from isolation import (
     COMMITTED,
@@ -33,6 +32,7 @@ from isolation import (
     to_the_end,
 )
 from members import Member
+from processes import ToolError, wait_until
 from topics import Topic
 from traffic import Traffic
 

@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 from confluent_kafka import OFFSET_END, TopicPartition
 
-from brokers import Broker, run, wait_until
+from brokers import Broker
 from clients import CLIENTS, Client, Kcat, kafka_tool, kcat
+from processes import run, wait_until
 from records import CODECS, Log, Record, now_ms, sample
 from segments import wait_for_stored
 from topics import TIMEOUT_S, Topic

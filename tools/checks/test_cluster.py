@@ -9,8 +9,8 @@ import pytest
 
 import kgo
 from admin import Admin, has_preferred_leaders
-from brokers import wait_until
 from conftest import Brokers
+from processes import wait_until
 from records import sample
 from toolbox import Toolbox
 from topics import TIMEOUT_S, Topic, Writer

@@ -4,9 +4,10 @@ from dataclasses import dataclass, replace
 
 import pytest
 
-from brokers import Broker, run, wait_until
+from brokers import Broker
 from clients import kafka_tool, kcat
 from dump_log import dump_log
+from processes import run, wait_until
 from records import CODECS, HEADERS, Log, Record, now_ms, sample
 from segments import log_files, stored_batches
 from topics import TIMEOUT_S, Topic, Writer, create_topic

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import pytest
 
-from brokers import wait_until
 from conftest import Brokers
 from connect import Worker
 from isolation import (
@@ -21,6 +20,7 @@ from isolation import (
     has_open_transaction,
     visible,
 )
+from processes import wait_until
 from topics import TIMEOUT_S, Topic, create_topic
 
 PARTITIONS = range(2)

@@ -4,9 +4,10 @@ import re
 
 import pytest
 
-from brokers import Broker, run, wait_until
+from brokers import Broker
 from clients import kafka_tool
 from conftest import Brokers
+from processes import run, wait_until
 from toolbox import Toolbox
 from topics import TIMEOUT_S, Topic
 

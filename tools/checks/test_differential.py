@@ -7,8 +7,9 @@ from contextlib import ExitStack
 
 import pytest
 
-from brokers import ROOT, Broker, Kafka
+from brokers import Broker, Kafka
 from conftest import Brokers
+from processes import ROOT
 from security import AUTHORIZER, add_listener, sasl_settings
 
 SETTINGS = {

@@ -7,8 +7,8 @@ import subprocess
 import pytest
 
 import disks
-from brokers import ROOT
 from conftest import Brokers
+from processes import ROOT
 
 pytestmark = pytest.mark.timeout(900)
 

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from brokers import Broker, wait_until
+from brokers import Broker
 from conftest import Brokers
 from dump_log import dump_log
+from processes import wait_until
 from records import CODECS, Record, now_ms, sample
 from segments import SEGMENT_DELAY_MAX_S, log_files, wait_for_stored
 from topics import Topic, create_topic

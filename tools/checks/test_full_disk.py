@@ -9,8 +9,8 @@ import pytest
 from confluent_kafka import KafkaError, Producer
 
 import disks
-from brokers import run, wait_until
 from conftest import Brokers
+from processes import run, wait_until
 from records import sample
 from topics import Topic, create_topic
 

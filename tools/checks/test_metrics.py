@@ -13,9 +13,10 @@ from urllib.request import ProxyHandler, build_opener
 import pytest
 from confluent_kafka import Consumer, TopicPartition
 
-from brokers import HOST, ROOT, free_port, run, scratch, wait_until
+from brokers import HOST, free_port
 from certificates import authority, issue
 from conftest import Brokers
+from processes import ROOT, run, scratch, wait_until
 from records import sample
 from topics import Topic, create_topic
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from confluent_kafka import Consumer, TopicPartition
 
-from brokers import wait_until
 from dump_log import dump_log
+from processes import wait_until
 from records import sample
 from segments import SEGMENT_DELAY_MAX_S, batches, log_files
 from toolbox import Toolbox

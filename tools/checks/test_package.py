@@ -13,8 +13,9 @@ from pathlib import Path
 
 import pytest
 
-from brokers import HOST, ROOT, free_port, run, scratch
+from brokers import HOST, free_port
 from conftest import Brokers
+from processes import ROOT, run, scratch
 
 NOBODY = 65534
 LIMITS = ["prlimit", "--nofile=1024", f"--memlock={8 << 20}"]

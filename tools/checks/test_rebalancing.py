@@ -5,9 +5,10 @@ from contextlib import contextmanager
 
 import pytest
 
-from brokers import Broker, wait_until
+from brokers import Broker
 from groups import Group, within
 from members import WITH_MODES
+from processes import wait_until
 from topics import TIMEOUT_S
 
 # Longer than any wait here, so nothing passes because a session ran out.

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from kafka import KafkaProducer
 
-from brokers import run, wait_until
 from certificates import authority, issue
 from conftest import Brokers
+from processes import run, wait_until
 from secure_clients import Driver, FranzGo, Java, Kcat, SecureClient, attempt
 from secured import CERTIFICATE, PASSWORD, USER, Secured, secured
 from security import MECHANISMS

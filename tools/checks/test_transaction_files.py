@@ -8,10 +8,11 @@ from typing import Any
 
 import pytest
 
-from brokers import KAFKA, run
+from brokers import KAFKA
 from conftest import Brokers
 from dump_log import dump_log
 from isolation import wait_until_decided
+from processes import run
 from segments import log_files
 from topics import Topic, create_topic
 from transactors import Transactor

@@ -7,9 +7,10 @@ import pytest
 from confluent_kafka import OFFSET_INVALID, ConsumerGroupTopicPartitions, KafkaError, TopicPartition
 from confluent_kafka.admin import AdminClient
 
-from brokers import Broker, Kafka, wait_until
+from brokers import Broker, Kafka
 from conftest import Brokers
 from isolation import COMMITTED, UNCOMMITTED, end_offset, visible, wait_until_decided
+from processes import wait_until
 from records import Record, now_ms
 from topics import TIMEOUT_S, Topic, create_topic
 from transactors import DRIVERS, RefusedError, Transactor

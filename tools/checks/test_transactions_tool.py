@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import pytest
 
-from brokers import Broker, wait_until
+from brokers import Broker
 from isolation import COMMITTED, visible
+from processes import wait_until
 from records import Record, now_ms
 from toolbox import Toolbox
 from topics import TIMEOUT_S, Topic

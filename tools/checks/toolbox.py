@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import programs
-from brokers import KAFKA, run
+from brokers import KAFKA
+from processes import run
 
 
 class Addressed(Protocol):

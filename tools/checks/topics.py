@@ -15,7 +15,8 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Produ
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
-from brokers import Broker, wait_until
+from brokers import Broker
+from processes import wait_until
 from records import Log, Record
 
 TIMEOUT_S = 60

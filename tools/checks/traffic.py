@@ -21,9 +21,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import programs
-from brokers import ToolError, wait_until
 from clusters import SETTLE_TIMEOUT_S, Cluster
 from members import DRIVERS, Delivery, Member
+from processes import ToolError, wait_until
 from topics import Topic
 
 # Long enough that no member is taken for dead while its coordinator moves.

@@ -21,7 +21,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import programs
-from brokers import Broker, ToolError
+from brokers import Broker
+from processes import ToolError
 from topics import TIMEOUT_S, Topic
 
 # The Java client uses the second transaction protocol (KIP-890), and the others the first.

@@ -5,7 +5,8 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from brokers import Broker, Kafka, ToolError, wait_until
+from brokers import Broker, Kafka
+from processes import ToolError, wait_until
 from toolbox import Outcome, Toolbox
 from topics import TIMEOUT_S
 

@@ -13,8 +13,8 @@ from confluent_kafka import KafkaError, TopicPartition
 import history
 import programs
 from admin import Admin
-from brokers import ToolError
 from clusters import Cluster
+from processes import ToolError
 from topics import assigned
 
 # Small, so that faults also meet segments as they roll.

@@ -8,16 +8,17 @@ something only if the run has the machine to itself. Needs Go, a JDK and Maven.
 import argparse
 import os
 import shutil
-import signal
-import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import programs
 from bench import machine
-from bench.cli import positive, seconds, workloads
-from brokers import ROOT, ToolError, scratch, weirlog_binary
+from bench.workloads import UNPACED
+from brokers import weirlog_binary
+from commands import add_option, chosen, ending_cleanly, positive, seconds
+from processes import ROOT, ToolError, scratch
 from trials import (
     endurance,
     failover,
@@ -33,30 +34,6 @@ from trials import (
 from trials.site import KINDS, Report, Site
 
 
-def _some_of(known: Sequence[str]) -> Callable[[str], list[str]]:
-    def parse(text: str) -> list[str]:
-        chosen = list(dict.fromkeys(text.split(",")))
-        for name in chosen:
-            if name not in known:
-                raise argparse.ArgumentTypeError(f"{name!r} is none of {', '.join(known)}")
-        return chosen
-
-    return parse
-
-
-def _option(
-    parser: argparse.ArgumentParser,
-    flag: str,
-    parse: Callable[[str], object],
-    default: str,
-    name: str,
-    text: str,
-) -> None:
-    parser.add_argument(
-        flag, type=parse, default=default, metavar=name, help=f"{text} (default: %(default)s)"
-    )
-
-
 def _arguments() -> argparse.Namespace:
     style = argparse.RawDescriptionHelpFormatter
     parser = argparse.ArgumentParser("tools/cluster", description=__doc__, formatter_class=style)
@@ -65,12 +42,21 @@ def _arguments() -> argparse.Namespace:
     def trial(name: str, about: str | None) -> argparse.ArgumentParser:
         summary = str(about).splitlines()[0]
         added = trials.add_parser(name, help=summary, description=about, formatter_class=style)
-        _option(added, "--dir", Path, os.path.relpath(ROOT / "target"), "DIR", "for scratch data")
+        add_option(
+            added, "--dir", Path, os.path.relpath(ROOT / "target"), "DIR", "for scratch data"
+        )
         added.add_argument("--logs", type=Path, metavar="DIR", help="keep the brokers' logs here")
         return added
 
     def choice(parser: argparse.ArgumentParser, flag: str, known: Sequence[str], text: str) -> None:
-        _option(parser, flag, _some_of(known), ",".join(known), "LIST", text)
+        add_option(
+            parser,
+            flag,
+            partial(chosen, {name: name for name in known}),
+            ",".join(known),
+            "LIST",
+            text,
+        )
 
     def either_broker(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
         text = "(default: %(default)s)"
@@ -83,39 +69,40 @@ def _arguments() -> argparse.Namespace:
     choice(
         one, "--victims", failover.VICTIMS, "a leader that is not the controller, or one that is"
     )
-    _option(one, "--rounds", positive, "10", "N", "how often to measure each")
+    add_option(one, "--rounds", positive, "10", "N", "how often to measure each")
     text = "at most this many for Kafka's freeze and cut"
-    _option(one, "--kafka-silent-rounds", positive, "2", "N", text)
+    add_option(one, "--kafka-silent-rounds", positive, "2", "N", text)
     text = "the producer's in a freeze or a cut; its own default is 30000"
-    _option(one, "--request-timeout", positive, "1000", "MS", text)
+    add_option(one, "--request-timeout", positive, "1000", "MS", text)
 
     one = trial("soak", soak.__doc__)
-    _option(one, "--duration", seconds, "300", "SECONDS", "the length of the load")
+    add_option(one, "--duration", seconds, "300", "SECONDS", "the length of the load")
     text = "those of tools/compare, which run at the same time"
-    _option(one, "--workloads", workloads, "chatty,bulk", "LIST", text)
+    workloads = partial(chosen, {each.name: each for each in UNPACED})
+    add_option(one, "--workloads", workloads, "chatty,bulk", "LIST", text)
 
     one = either_broker(trial("franz", franz.__doc__))
-    _option(one, "--records", positive, "500000", "N", "for each group test; franz-go's default")
-    _option(one, "--run", str, "Test", "TEXT", "only the tests with this in their names")
+    add_option(one, "--records", positive, "500000", "N", "for each group test; franz-go's default")
+    add_option(one, "--run", str, "Test", "TEXT", "only the tests with this in their names")
 
     one = either_broker(trial("streams", streaming.__doc__))
-    _option(one, "--rounds", positive, "3", "N", "how often to cause each fault")
-    _option(one, "--seed", int, "0", "N", "for the order of the faults")
+    add_option(one, "--rounds", positive, "3", "N", "how often to cause each fault")
+    add_option(one, "--seed", int, "0", "N", "for the order of the faults")
 
     one = either_broker(trial("faults", faults.__doc__))
-    _option(one, "--duration", seconds, "3600", "SECONDS", "for how long to cause faults")
-    _option(one, "--seed", int, "0", "N", "for the faults, their victims and their lengths")
+    add_option(one, "--duration", seconds, "3600", "SECONDS", "for how long to cause faults")
+    add_option(one, "--seed", int, "0", "N", "for the faults, their victims and their lengths")
 
     one = either_broker(trial("power", power.__doc__))
-    _option(one, "--cuts", positive, "100", "N", "for a lone broker, and as many for three")
-    _option(one, "--seed", int, "0", "N", "for the times between cuts")
+    add_option(one, "--cuts", positive, "100", "N", "for a lone broker, and as many for three")
+    add_option(one, "--seed", int, "0", "N", "for the times between cuts")
 
     one = trial("overload", overload.__doc__)
     choice(one, "--floods", overload.NAMES, "in this order")
-    _option(one, "--duration", seconds, "30", "SECONDS", "the length of each")
+    add_option(one, "--duration", seconds, "30", "SECONDS", "the length of each")
 
     one = trial("endurance", endurance.__doc__)
-    _option(one, "--duration", seconds, "1800", "SECONDS", "the length of the load")
+    add_option(one, "--duration", seconds, "1800", "SECONDS", "the length of the load")
 
     trial("scale", scale.__doc__)
     trial("lifecycle", lifecycle.__doc__)
@@ -129,8 +116,7 @@ def _try(arguments: argparse.Namespace) -> Report:
     binary = weirlog_binary() if "weirlog" in kinds else None
     programs.build()
     with scratch("cluster", arguments.dir) as directory:
-        if machine.file_system(directory) == "tmpfs":
-            raise ToolError(f"{arguments.dir} is in memory: choose a --dir on a disk")
+        machine.check_is_on_disk(directory)
         site = Site(binary, directory, arguments.logs)
         match arguments.trial:
             case "failover":
@@ -164,15 +150,8 @@ def _try(arguments: argparse.Namespace) -> Report:
 
 
 def main() -> None:
-    # Unwinding is what stops the brokers and removes their data.
-    for ending in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(ending, signal.default_int_handler)
-    try:
+    with ending_cleanly("tools/cluster"):
         report = _try(_arguments())
-    except (ToolError, OSError, subprocess.TimeoutExpired) as error:
-        sys.exit("\n".join([*getattr(error, "__notes__", []), f"tools/cluster: {error}"]))
-    except KeyboardInterrupt:
-        sys.exit(130)
     print(report.markdown)
     if report.failures:
         sys.exit("\n".join(f"tools/cluster: {failure}" for failure in report.failures))

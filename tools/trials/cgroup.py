@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from brokers import Place, ToolError
+from brokers import Place
+from processes import ToolError
 
 _ROOT = Path("/sys/fs/cgroup")
 

@@ -5,6 +5,7 @@ back another that is created and deleted, all with three replicas. The peaks of 
 and disk in the last third must not be above those in the middle third by more than a margin.
 """
 
+import os
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -13,7 +14,7 @@ from typing import NamedTuple
 from bench import machine
 from bench.load import Generator
 from brokers import Broker
-from brokers import run as run_program
+from processes import run as run_program
 from reporting import bullets, table
 from trials.site import Report, Site, progress
 
@@ -40,10 +41,10 @@ class Use(NamedTuple):
 def _use(broker: Broker) -> Use:
     blocks = 0
     # Files come and go meanwhile.
-    with suppress(FileNotFoundError):
-        for path in broker.data_dir.rglob("*"):
+    for folder, _, names in os.walk(broker.data_dir):
+        for name in names:
             with suppress(FileNotFoundError):
-                blocks += path.stat().st_blocks
+                blocks += Path(folder, name).stat().st_blocks
     files = len(list(Path(f"/proc/{broker.pid}/fd").iterdir()))
     return Use(machine.resident_bytes(broker.pid) / machine.MIB, files, blocks * 512 / machine.MIB)
 

@@ -14,8 +14,9 @@ from typing import NamedTuple
 
 from admin import Admin
 from bench import machine
-from brokers import LOOPBACK, Broker, ToolError, wait_until
+from brokers import LOOPBACK, Broker
 from clusters import SETTLE_TIMEOUT_S, Cluster, view_from
+from processes import ToolError, wait_until
 from reporting import bullets, met, spread, table
 from traffic import Traffic
 from trials import network
@@ -98,7 +99,8 @@ def _measure(admin: Admin, plan: Plan, kind: str, fault: str, results: Results) 
                 rounds.append(_round(admin.cluster, traffic, topic, fault, node))
                 progress(
                     f"{kind}, {fault} of {victim} {node}, round {number}: writes resumed after "
-                    f"{rounds[-1].resumed_ms:.0f} ms, new leader after {rounds[-1][1]:.0f} ms"
+                    f"{rounds[-1].resumed_ms:.0f} ms, "
+                    f"new leader after {rounds[-1].new_leader_ms:.0f} ms"
                 )
                 admin.cluster.wait_until_in_sync()
         results.records += traffic.finish()

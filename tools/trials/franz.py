@@ -7,7 +7,7 @@ import time
 from collections import Counter
 
 import kgo
-from brokers import ToolError
+from processes import ToolError
 from reporting import bullets, table
 from trials.site import Report, Site, progress
 

@@ -14,10 +14,11 @@ from pathlib import Path
 
 from admin import Admin, has_preferred_leaders
 from bench import machine
-from brokers import LOOPBACK, wait_until
-from brokers import run as run_command
+from brokers import LOOPBACK
 from clusters import SETTLE_TIMEOUT_S, Cluster
 from members import Member
+from processes import run as run_command
+from processes import wait_until
 from reporting import bullets, table
 from traffic import Traffic
 from trials.replicas import compare_replicas

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from admin import Admin
-from brokers import ToolError
+from processes import ToolError
 from reporting import bullets, table
 from trials.replicas import compare_replicas
 from trials.site import Report, Site, progress

@@ -12,7 +12,8 @@ from contextlib import suppress
 
 from bench import machine
 from bench.load import Generator
-from brokers import Broker, ToolError
+from brokers import Broker
+from processes import ToolError
 from reporting import bullets, table
 from trials import cgroup, floods
 from trials.site import Report, Site, progress

@@ -17,8 +17,9 @@ from confluent_kafka import Producer
 import disks
 from admin import Admin
 from bench import machine
-from brokers import LOOPBACK, ToolError
+from brokers import LOOPBACK
 from clusters import Cluster
+from processes import ToolError
 from trials.ordeal import Fault, Ordeal
 from trials.site import Report, Site
 
@@ -101,6 +102,10 @@ def run(site: Site, kind: str, cuts: int, seed: int) -> Report:
                 )
                 if flushes < SENDS:
                     ordeal.failures.append(notes[-1])
-        with _cluster(site, kind, size) as (admin, drives):
-            ordeal.undergo(admin, _cuts(admin.cluster, drives, cuts, dice))
+        try:
+            with _cluster(site, kind, size) as (admin, drives):
+                ordeal.undergo(admin, _cuts(admin.cluster, drives, cuts, dice))
+        except ToolError as error:
+            # A broker that has lost data may never serve again. The flush counts still stand.
+            ordeal.failures.append(f"{SIZES[size]}: {error}")
     return ordeal.report([*notes, f"Seed {seed}. {machine.describe(site.directory)}."])

@@ -2,8 +2,8 @@
 
 import hashlib
 
-from brokers import ToolError
 from clusters import Cluster
+from processes import ToolError
 
 
 def compare_replicas(cluster: Cluster) -> int:

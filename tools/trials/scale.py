@@ -1,7 +1,7 @@
 """Measures what ten times the partitions, retained data and connections cost a lone broker.
 
 Each size gets a new broker. With partitions it may open 1,024 files. The trial fails if a record is
-lost, or if memory grows more than tenfold. It holds about 10 GB.
+lost, or if memory grows more than tenfold, or with retained data by half. It holds about 10 GB.
 """
 
 import asyncio
@@ -13,7 +13,8 @@ from statistics import median
 from admin import Admin
 from bench import machine
 from bench.load import Generator
-from brokers import HOST, LOOPBACK, Broker, Place, ToolError
+from brokers import HOST, LOOPBACK, Broker, Place
+from processes import ToolError
 from reporting import bullets, table
 from trials import requests
 from trials.site import Report, Site, progress
@@ -98,24 +99,25 @@ def _connections(site: Site, count: int) -> Costs:
         return costs | {MEMORY: _peak_mib(broker)}
 
 
-AXES: dict[str, tuple[Callable[[Site, int], Costs], int]] = {
-    "partitions": (_partitions, 1000),
-    "GB": (_data, 1),
-    "connections": (_connections, 500),
+# How to measure each, its smaller size, and by how much memory may grow.
+AXES: dict[str, tuple[Callable[[Site, int], Costs], int, float]] = {
+    "partitions": (_partitions, 1000, FACTOR),
+    "GB": (_data, 1, 1.5),
+    "connections": (_connections, 500, FACTOR),
 }
 
 
 def run(site: Site) -> Report:
     machine.raise_open_file_limit()
     rows, failures = [], []
-    for unit, (measure, small) in AXES.items():
+    for unit, (measure, small, growth_max) in AXES.items():
         name = f"{small:,} and {FACTOR * small:,} {unit}"
         progress(name)
         rounds = [[measure(site, size) for size in (small, FACTOR * small)] for _ in range(ROUNDS)]
         for what in rounds[0][0]:
             few, many = (median(pair[side][what] for pair in rounds) for side in (0, 1))
             rows.append([name, what, f"{few:,.3g}", f"{many:,.3g}", f"{many / few:.1f}"])
-            if what == MEMORY and many > FACTOR * few:
+            if what == MEMORY and many > growth_max * few:
                 failures.append(f"memory grows {many / few:.1f} times between {name}")
     notes = [
         f"{'**Failed**' if failures else 'Passed'}. Medians of {ROUNDS}.",

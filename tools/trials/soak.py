@@ -17,8 +17,8 @@ from typing import Any
 from admin import Admin
 from bench import machine
 from bench.workloads import Workload
-from brokers import ToolError
 from clusters import Cluster
+from processes import ToolError
 from reporting import bullets, spread, table
 from trials.site import SHARDS, Report, Site, progress
 

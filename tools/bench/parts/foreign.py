@@ -11,7 +11,8 @@ from bench.findings import Findings
 from bench.load import Usage, sample, usage_between
 from bench.site import DEFAULT_KAFKA, WEIRLOG, Side, Site, in_turns, say
 from bench.workloads import BULK, TINY, Workload
-from brokers import KAFKA, ToolError, pinned
+from brokers import KAFKA
+from processes import ToolError, pinned
 from reporting import met, spread, table
 
 # The record size, and the batch size that gives the workload's batches.

@@ -9,7 +9,8 @@ from bench import machine, offsets
 from bench.findings import Findings, Row, at_most
 from bench.site import WEIRLOG, Side, Site, in_turns, say
 from bench.workloads import BULK, TINY
-from brokers import Broker, ToolError, run, wait_until
+from brokers import Broker
+from processes import ToolError, run, wait_until
 from reporting import met
 
 IDLE_S = 3

@@ -50,6 +50,7 @@ def measure(site: Site, findings: Findings, workload: Workload) -> None:
     runs: Runs = defaultdict(list)
     network: list[float] = []
     journal: list[float] = []
+    patterned: list[float] = []
     fio: dict[str, list[float]] = defaultdict(list)
     for side in in_turns(sides, site.plan.rounds):
         runs[side.name].append(site.measure(side, workload))
@@ -58,6 +59,8 @@ def measure(site: Site, findings: Findings, workload: Workload) -> None:
             network.append(_loopback_rate(site, workload, shape))
             if workload in (KEYED, TINY):
                 journal.append(_journal_bytes_per_second(site, shape))
+            if workload == BULK:
+                patterned.append(_patterned_bytes_per_second(site, workload, shape) / 1e6)
             for variant in disk.WRITE_VARIANTS if workload != CHATTY else ():
                 fio[variant].append(_new_bytes_per_second(site, variant))
 
@@ -75,6 +78,11 @@ def measure(site: Site, findings: Findings, workload: Workload) -> None:
         )
     if workload == BULK:
         findings.rows += _bulk_rows(row, runs, fio, findings)
+        findings.method.append(
+            "In bulk's own pattern, with a file for each partition and a sync for each one's share "
+            f"of the bytes in flight, fio writes {spread(patterned)} MB/s. weirlog reaches "
+            f"{row.of(WEIRLOG) / median(patterned):.2f} of that."
+        )
     else:
         verdict = at_least(row.ratio(), TIMES_KAFKA[workload])
         findings.rows.append(replace(row, target=_unless_unsaturated(verdict, runs)))
@@ -92,6 +100,14 @@ def _journal_bytes_per_second(site: Site, shape: Shape) -> float:
     blocks = shape.connections * shape.in_flight * shape.request_bytes // 2 // 4096
     arguments = (site.directory, blocks * 4096, site.plan.broker_cpu, LIMIT_S)
     return site.calmly(partial(disk.journal_bytes_per_second, *arguments))
+
+
+def _patterned_bytes_per_second(site: Site, workload: Workload, shape: Shape) -> float:
+    """With the largest writes that the workload allows each of its partitions."""
+    files = workload.partitions
+    blocks = shape.connections * shape.in_flight * shape.request_bytes // files // 4096
+    arguments = (site.directory, files, blocks * 4096, site.plan.broker_cpu, LIMIT_S)
+    return site.calmly(partial(disk.spread_bytes_per_second, *arguments))
 
 
 def _new_bytes_per_second(site: Site, variant: str) -> float:
