@@ -190,6 +190,27 @@ enum Step {
     OverLimit,
 }
 
+/// One frame with its end mark, and nothing after it. The library alone also stops quietly where its input does,
+/// but consumers do not. So it is given a fence after the body, and must stop just before that.
+struct WholeLz4<'a>(lz4_flex::frame::FrameDecoder<io::Chain<&'a [u8], &'static [u8]>>);
+
+impl<'a> WholeLz4<'a> {
+    const FENCE: &'static [u8] = &[0xff; 4];
+
+    fn new(body: &'a [u8]) -> Self {
+        Self(lz4_flex::frame::FrameDecoder::new(Read::chain(body, Self::FENCE)))
+    }
+}
+
+impl Read for WholeLz4<'_> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        let read = self.0.read(into)?;
+        let (body, fence) = self.0.get_ref().get_ref();
+        let is_whole = body.is_empty() && *fence == Self::FENCE;
+        if read > 0 || is_whole { Ok(read) } else { Err(io::ErrorKind::InvalidData.into()) }
+    }
+}
+
 enum Decoder<'a> {
     Stream(Box<dyn Read + 'a>),
     Snappy { rest: &'a [u8], framed: bool },
@@ -200,7 +221,7 @@ impl<'a> Decoder<'a> {
         Ok(match codec {
             Codec::None => Self::Stream(Box::new(body)),
             Codec::Gzip => Self::Stream(Box::new(flate2::bufread::MultiGzDecoder::new(body))),
-            Codec::Lz4 => Self::Stream(Box::new(lz4_flex::frame::FrameDecoder::new(body))),
+            Codec::Lz4 => Self::Stream(Box::new(WholeLz4::new(body))),
             Codec::Zstd => Self::Stream(Box::new(zstd::Decoder::with_buffer(body).map_err(|_| BROKEN)?)),
             Codec::Snappy if body.starts_with(XERIAL_MAGIC) => {
                 Self::Snappy { rest: body.get(XERIAL_HEADER_BYTES..).ok_or(BROKEN)?, framed: true }

@@ -161,3 +161,15 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_compressed_body_must_end_where_its_stream_does() {
+    for codec in [Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd] {
+        let edits: [fn(&mut Vec<u8>); 2] =
+            [|body| body.truncate(body.len() - 4), |body| body.extend(b"junk")];
+        for edit in edits {
+            let bytes = edited(batch(codec, &[START_MS], b"value"), |_, body| edit(body));
+            assert_eq!(check(bytes).err().map(|it| it.error), Some(InvalidRecord), "{codec:?}");
+        }
+    }
+}
