@@ -8,6 +8,10 @@ use std::ops::RangeInclusive;
 /// The most array elements and tagged fields in one request. Decoded, each takes about 100 bytes.
 pub const ELEMENTS_MAX: usize = 250_000;
 
+/// A handler may copy or compare a name once for each element under it, such as a topic's partitions. This is the
+/// most for the longest text of each struct times its elements, summed.
+const REPEATED_TEXT_MAX_BYTES: usize = 128 << 20;
+
 pub enum Kind {
     /// Numbers, booleans and ids: so many bytes.
     Fixed(usize),
@@ -32,6 +36,8 @@ pub enum Violation {
     BadLength,
     #[error("the request has more than {ELEMENTS_MAX} elements")]
     TooManyElements,
+    #[error("the request has very long names over very many elements")]
+    TooMuchText,
 }
 
 pub struct Guard<'a> {
@@ -39,12 +45,13 @@ pub struct Guard<'a> {
     version: i16,
     flexible: bool,
     elements: usize,
+    repeated_text_bytes: usize,
 }
 
 impl<'a> Guard<'a> {
     /// `flexible` versions have varint lengths and tagged fields.
     pub fn new(bytes: &'a [u8], version: i16, flexible: bool) -> Self {
-        Self { rest: bytes, version, flexible, elements: 0 }
+        Self { rest: bytes, version, flexible, elements: 0, repeated_text_bytes: 0 }
     }
 
     /// How many elements have been walked.
@@ -77,15 +84,26 @@ impl<'a> Guard<'a> {
                 self.count(count)?;
                 (0..count).try_for_each(|_| self.walk(element))
             }
-            Kind::Struct(fields) => {
-                for field in *fields {
-                    if field.tag.is_none() && field.versions.contains(&self.version) {
-                        self.walk(&field.kind)?;
-                    }
+            Kind::Struct(fields) => self.fields(fields),
+        }
+    }
+
+    fn fields(&mut self, fields: &[Field]) -> Result<(), Violation> {
+        let (elements_before, mut longest_text) = (self.elements, 0);
+        for field in fields {
+            if field.tag.is_none() && field.versions.contains(&self.version) {
+                let before = self.rest.len();
+                self.walk(&field.kind)?;
+                if let Kind::Text = field.kind {
+                    longest_text = longest_text.max(before - self.rest.len());
                 }
-                if self.flexible { self.tagged_fields(fields) } else { Ok(()) }
             }
         }
+        self.repeated_text_bytes += longest_text * (self.elements - elements_before);
+        if self.repeated_text_bytes > REPEATED_TEXT_MAX_BYTES {
+            return Err(Violation::TooMuchText);
+        }
+        if self.flexible { self.tagged_fields(fields) } else { Ok(()) }
     }
 
     fn tagged_fields(&mut self, fields: &[Field]) -> Result<(), Violation> {

@@ -113,3 +113,18 @@ fn counts_are_checked_against_the_bytes_left_and_the_cap() {
     assert_eq!(walk(&full(ELEMENTS_MAX)), Ok(()));
     assert_eq!(walk(&full(ELEMENTS_MAX + 1)), Err(Violation::TooManyElements));
 }
+
+#[test]
+fn only_a_name_of_a_legal_length_may_stand_over_the_most_elements() {
+    const TOPIC: Kind = Kind::Struct(&[
+        Field { kind: Kind::Text, versions: 0..=0, tag: None },
+        Field { kind: Kind::Array(&Kind::Fixed(1)), versions: 0..=0, tag: None },
+    ]);
+    let walk = |name_bytes: u16, count: usize| {
+        let (name, elements) = (vec![b'x'; name_bytes.into()], vec![0; count]);
+        let bytes = [&name_bytes.to_be_bytes()[..], &name, &(count as u32).to_be_bytes(), &elements].concat();
+        Guard::new(&bytes, 0, false).walk(&TOPIC)
+    };
+    assert_eq!([walk(249, ELEMENTS_MAX), walk(32_767, 4000)], [Ok(()), Ok(())]);
+    assert_eq!(walk(32_767, 5000), Err(Violation::TooMuchText));
+}
