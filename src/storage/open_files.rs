@@ -1,6 +1,6 @@
 //! A bounded cache of open segment files, so that idle partitions hold no descriptor.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
@@ -17,6 +17,8 @@ pub type SegmentId = (PartitionId, Offset);
 pub struct OpenFiles<P: Platform> {
     limit: usize,
     files: RefCell<BTreeMap<SegmentId, Open<P>>>,
+    /// How often a file has been forgotten.
+    forgettings: Cell<u64>,
 }
 
 struct Open<P: Platform> {
@@ -26,7 +28,7 @@ struct Open<P: Platform> {
 
 impl<P: Platform> OpenFiles<P> {
     pub fn new(limit: usize) -> Self {
-        Self { limit, files: RefCell::default() }
+        Self { limit, files: RefCell::default(), forgettings: Cell::new(0) }
     }
 
     /// A file that is evicted stays open until its users let go.
@@ -35,7 +37,12 @@ impl<P: Platform> OpenFiles<P> {
             open.used = P::now();
             return Ok(open.file.clone());
         }
+        let before = self.forgettings.get();
         let file = Rc::new(P::open(&path(), Writes::Plain).await?);
+        // It may have been deleted meanwhile, and another may come to have its name.
+        if self.forgettings.get() != before {
+            return Ok(file);
+        }
         let mut files = self.files.borrow_mut();
         if files.len() >= self.limit {
             // An eighth at a time, so that the search is not made for every open.
@@ -49,9 +56,33 @@ impl<P: Platform> OpenFiles<P> {
 
     pub fn forget(&self, id: SegmentId) {
         self.files.borrow_mut().remove(&id);
+        self.forgettings.update(|count| count + 1);
     }
 
     pub fn close_idle(&self, now: Instant) {
         self.files.borrow_mut().retain(|_, open| now - open.used < IDLE_LIMIT);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_lite::future::zip;
+
+    use super::*;
+    use crate::platform::sim::{Disk, Sim};
+    use crate::types::Position;
+
+    #[test]
+    fn a_file_that_is_forgotten_while_it_opens_is_not_kept() {
+        Sim::run(1, Disk::default(), async {
+            let (files, id, path) =
+                (OpenFiles::<Sim>::new(4), SegmentId::default(), || PathBuf::from("/log"));
+            Sim::write(&path(), Position(0), Vec::new()).await.unwrap();
+            let (old, ()) = zip(files.get(id, path), async { files.forget(id) }).await;
+            let new = files.get(id, path).await.unwrap();
+            assert!(
+                !Rc::ptr_eq(&old.unwrap(), &new) && Rc::ptr_eq(&new, &files.get(id, path).await.unwrap())
+            );
+        });
     }
 }

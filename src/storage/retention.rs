@@ -38,8 +38,9 @@ impl<P: Platform> Log<P> {
         self.with_writer(async |_| {
             let dead = self.state.borrow_mut().layout.forget_below(start);
             for &base in &dead {
-                self.shared.files.forget((self.id, base));
                 self.folder.remove_segment::<P>(base).await?;
+                // Only now, since reads are not held back, and one could open it until then.
+                self.shared.files.forget((self.id, base));
             }
             tracing::info!(
                 "deleted {} segments of {} below offset {start}",
