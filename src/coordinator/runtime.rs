@@ -59,6 +59,7 @@ impl<P: Platform, M: Machine> Coordinators<P, M> {
             partition,
             shared: self.shared.clone(),
             machine: RefCell::new(Err(CoordinatorLoadInProgress)),
+            owes_sweep: Cell::new(false),
             alarm: Cell::default(),
             changed: Signal::default(),
             stepped: Signal::default(),
@@ -114,6 +115,8 @@ pub struct Coordinator<P: Platform, M: Machine> {
     shared: Rc<Shared<M>>,
     /// Or what requests are told while there is none to be had.
     machine: RefCell<Result<M, ResponseError>>,
+    /// A topic was deleted while it could decide nothing, as when it was cut off.
+    owes_sweep: Cell<bool>,
     /// When the timer task wakes, if there is one.
     alarm: Cell<Option<Instant>>,
     /// Raised when loading ends, and when the alarm is brought forward.
@@ -170,9 +173,12 @@ impl<P: Platform, M: Machine> Coordinator<P, M> {
         Ok(outcome)
     }
 
-    async fn loaded(&self) {
+    async fn loaded(self: &Rc<Self>) {
         if self.is_loading() {
             timeout::<P, _>(LOAD_PATIENCE, self.changed.until(|| !self.is_loading())).await;
+        }
+        if self.owes_sweep.get() {
+            self.drop_deleted_topics();
         }
     }
 
@@ -266,8 +272,9 @@ impl<P: Platform, M: Machine> Coordinator<P, M> {
 
     fn drop_deleted_topics(self: &Rc<Self>) {
         let image = self.shared.image.borrow();
-        self.step(|machine, step| machine.drop_deleted_topics(|id| image.topics.contains_key(&id), step))
-            .ok();
+        let swept =
+            self.step(|machine, step| machine.drop_deleted_topics(|id| image.topics.contains_key(&id), step));
+        self.owes_sweep.set(swept.is_err());
     }
 
     fn wake_by(self: &Rc<Self>, deadline: Option<Instant>) {
