@@ -33,7 +33,11 @@ mod tests {
 
     fn try_target(name: &str, mutations: usize) {
         let target = TARGETS.iter().find(|target| target.name == name).unwrap();
-        let finds = Path::new("tests/fixtures/fuzz").join(name).read_dir().into_iter().flatten();
+        let kept = Path::new("tests/fixtures/fuzz");
+        for folder in kept.read_dir().unwrap().map(|folder| folder.unwrap().file_name()) {
+            assert!(TARGETS.iter().any(|target| folder == target.name), "no target reads {folder:?}");
+        }
+        let finds = kept.join(name).read_dir().into_iter().flatten();
         let finds = finds.map(|file| fs::read(file.unwrap().path()).unwrap());
         let mut random = fastrand::Rng::with_seed(1);
         for mut input in (target.samples)().into_iter().chain(finds) {

@@ -1,5 +1,5 @@
 //! Damages the files of a killed broker in arbitrary ways. A start must serve only what was written. A repair must
-//! then leave a sound directory, show no aborted record, and name what is gone.
+//! then leave a sound directory, show no aborted record, and name what is gone, even if it is interrupted and repeated.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -181,13 +181,30 @@ fn assert_all_were_written(sound: &Sound, found: &[Contents]) {
     }
 }
 
-async fn repair_all() -> Vec<Finding> {
-    let found = RefCell::new(Vec::new());
-    let report = |finding| found.borrow_mut().push(finding);
+async fn repair_all(findings: &RefCell<Vec<Finding>>) {
+    let report = |finding| findings.borrow_mut().push(finding);
     let repaired =
         repair::repair::<Sim, Producers>(Path::new("/"), &specs(), |_| false, &Limits::tiny(), &report).await;
     repaired.expect("any damage can be repaired");
-    found.take()
+}
+
+/// What a kill or a power cut leaves at some point of a repair, and what it has reported by then.
+fn interrupt_repair(disk: Disk, seed: u64) -> (Disk, Vec<Finding>) {
+    let (findings, left) = (Rc::new(RefCell::new(Vec::new())), Rc::new(RefCell::new(None)));
+    let (reported, chosen, mut random, mut steps) =
+        (findings.clone(), left.clone(), fastrand::Rng::with_seed(seed), 0);
+    Sim::run(3, disk, async move {
+        Sim::observe(move |disk| {
+            // Each step is as likely as any other to be the last one chosen.
+            steps += 1;
+            if random.u32(..steps) == 0 {
+                let cut = if random.bool() { Disk::after_kill } else { Disk::after_power_cut };
+                chosen.replace(Some((cut(disk, &mut random), reported.borrow().clone())));
+            }
+        });
+        repair_all(&findings).await;
+    });
+    left.take().expect("a repair uses the disk")
 }
 
 pub fn run(input: &[u8]) {
@@ -200,9 +217,18 @@ pub fn run(input: &[u8]) {
             assert_all_were_written(&expected, &read_all(&logs).await);
         }
     });
+    check_repair(sound.clone(), disk.clone(), edited.clone(), Vec::new());
+    let (disk, findings) = interrupt_repair(disk, crc32c::crc32c(input).into());
+    check_repair(sound, disk, edited, findings);
+}
+
+fn check_repair(sound: Rc<Sound>, disk: Disk, edited: Vec<String>, reported: Vec<Finding>) {
     Sim::run(3, disk, async move {
-        let findings = repair_all().await;
-        assert_eq!(repair_all().await, [], "after {findings:?} in {edited:?}");
+        let (findings, more) = (RefCell::new(reported), RefCell::default());
+        repair_all(&findings).await;
+        repair_all(&more).await;
+        let findings = findings.take();
+        assert_eq!(more.take(), [], "after {findings:?} in {edited:?}");
         let (_, logs) = start(&specs()).await.expect("a repaired directory starts");
         let found = read_all(&logs).await;
         assert!(logs.iter().all(|log| !log.is_damaged()), "after {findings:?} in {edited:?}");
