@@ -1,4 +1,4 @@
-//! The work that the broker does for every request, without the network or the disk.
+//! The work that the broker does for every request, without the network.
 
 use std::cell::Cell;
 use std::hint::black_box;

@@ -5,6 +5,7 @@ use std::ops::{Add, Sub};
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use bytes::{Buf, BufMut, TryGetError};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -62,6 +63,18 @@ pub struct TopicId(pub Uuid);
 pub struct PartitionId {
     pub topic: TopicId,
     pub index: i32,
+}
+
+impl PartitionId {
+    /// Its 20 bytes, as files and peers have them.
+    pub fn put(self, out: &mut impl BufMut) {
+        out.put_u128(self.topic.0.as_u128());
+        out.put_i32(self.index);
+    }
+
+    pub fn take(bytes: &mut impl Buf) -> Result<Self, TryGetError> {
+        Ok(Self { topic: TopicId(Uuid::from_u128(bytes.try_get_u128()?)), index: bytes.try_get_i32()? })
+    }
 }
 
 /// A producer id in one of its epochs.

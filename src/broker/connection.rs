@@ -16,9 +16,10 @@ use bytes::Bytes;
 use futures_lite::future::{BoxedLocal, or, poll_once};
 use kafka_protocol::messages::ApiKey;
 
-use super::api::{self, Client, ELEMENT_OVERHEAD_BYTES, NARROW_ELEMENTS_MAX, Reply};
+use super::api::{self, Client, Reply};
 use super::login::{self, Login};
 use super::replication;
+use super::request_memory::ELEMENT_OVERHEAD_BYTES;
 use super::shard::Shard;
 use crate::config::SaslConfig;
 use crate::metrics;
@@ -39,8 +40,6 @@ const CROWDED_PATIENCE: Duration = Duration::from_millis(50);
 const TRANSFER_LIMIT: Duration = Duration::from_secs(60);
 /// While others wait for memory, a frame must arrive at least this fast.
 const CONTENDED_MIN_BYTES_PER_S: usize = 32 << 10;
-/// Several times what an element takes to answer, because another client's request may need two shards to be free.
-const GAP_PER_ELEMENT: Duration = Duration::from_micros(5);
 /// Replies that are ready go out in one write, until they come to this.
 const COALESCE_BYTES: usize = 64 << 10;
 /// What a slow client may hold outside every budget.
@@ -211,7 +210,7 @@ impl<P: Network, S: Stream> Connection<P, S> {
                 }
             }
             self.until_unanswered(if overlap { IN_FLIGHT_MAX - 1 } else { 0 }).await;
-            let budget = self.shard.request_budget(is_fetch, size);
+            let budget = self.shard.requests.for_frame(is_fetch, size);
             let charge = budget.charge(size + REQUEST_OVERHEAD_BYTES).await;
             // An appended batch is a slice of its frame, so the charge lasts until the batch is durable.
             let frame = charge.attach(self.body(&mut frames, size, budget).await?);
@@ -220,12 +219,11 @@ impl<P: Network, S: Stream> Connection<P, S> {
                 Ok(request) => {
                     overlap = request.key == ApiKey::Produce;
                     let (key, decoded_bytes) = (request.key, request.elements * ELEMENT_OVERHEAD_BYTES);
-                    let charge = match (request.elements > NARROW_ELEMENTS_MAX, is_fetch) {
-                        (false, _) => budget.force(decoded_bytes),
-                        (true, false) => self.take_wide_turn(&request).await,
-                        (true, true) => self.shard.wide_fetches.charge(decoded_bytes).await,
+                    let charge = match self.shard.requests.for_elements(is_fetch, request.elements) {
+                        Some(wide) => wide.charge(decoded_bytes).await,
+                        None => budget.force(decoded_bytes),
                     };
-                    (api::start(&self.shard, &self.client, request).await?, key, charge)
+                    (self.start(request).await?, key, charge)
                 }
                 Err(BadRequest::ApiVersionsTooNew { correlation_id }) => {
                     (api::versions_too_new(correlation_id), ApiKey::ApiVersions, budget.force(0))
@@ -238,14 +236,13 @@ impl<P: Network, S: Stream> Connection<P, S> {
         }
     }
 
-    /// Most handlers keep the core until they are done, so a queue of wide requests leaves gaps for the others.
-    async fn take_wide_turn(&self, request: &RawRequest) -> Charge {
-        let budget = &self.shard.wide_requests;
-        let charge = budget.charge(request.elements * ELEMENT_OVERHEAD_BYTES).await;
-        if budget.has_waiters() && request.key != ApiKey::Produce {
-            P::sleep(GAP_PER_ELEMENT * request.elements as u32).await;
-        }
-        charge
+    async fn start(&self, request: RawRequest) -> Result<BoxedLocal<Reply>, BadRequest> {
+        let line = self.shard.turns.line(request.key);
+        let reply = api::start(&self.shard, &self.client, request).await?;
+        Ok(match line {
+            Some(line) => Box::pin(line.pass(reply)),
+            None => reply,
+        })
     }
 
     async fn log_in(
@@ -339,7 +336,9 @@ impl<P: Network, S: Stream> Connection<P, S> {
                 return Err(End::SlowReader);
             }
             let in_the_way = async {
-                while self.replies.borrow().is_empty() || !self.shard.requests_wait_for_memory() {
+                while self.replies.borrow().is_empty()
+                    || !self.shard.requests.budgets().any(Budget::has_waiters)
+                {
                     P::sleep(PATIENCE).await;
                 }
                 None

@@ -3,7 +3,7 @@
 //! back an old retention or a removed ACL.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
 use bytes::Buf;
@@ -13,22 +13,25 @@ use crate::platform::Platform;
 use crate::storage::{Damage, Envelope, StorageError};
 
 const ENVELOPE: Envelope = Envelope { magic: b"WEIRFLOR", version: 1 };
+
 /// Outside the `metadata` folder, so that restoring an old copy of that does not replace it.
-const NAME: &str = "metadata.floor";
+pub fn path(data_dir: &Path) -> PathBuf {
+    data_dir.join("metadata.floor")
+}
 
 /// Comes before any partition that is new in `image` takes a record.
 pub async fn raise<P: Platform>(data_dir: &Path, image: &Image) -> io::Result<()> {
-    ENVELOPE.save::<P>(&data_dir.join(NAME), &image.version.to_be_bytes()).await
+    ENVELOPE.save::<P>(&path(data_dir), &image.version.to_be_bytes()).await
 }
 
 pub async fn load<P: Platform>(data_dir: &Path) -> Result<u64, StorageError> {
-    let path = data_dir.join(NAME);
+    let path = path(data_dir);
     let floor = ENVELOPE.load::<P>(&path).await?.map_or(Ok(0), |mut payload| payload.try_get_u64());
     Ok(floor.map_err(|_| Damage::whole(&path, "it ends too soon"))?)
 }
 
 pub async fn check<P: Platform>(data_dir: &Path, image: &Image) -> anyhow::Result<()> {
-    let (floor, path) = (load::<P>(data_dir).await?, data_dir.join(NAME));
+    let (floor, path) = (load::<P>(data_dir).await?, path(data_dir));
     ensure!(
         image.version >= floor,
         "{} ends at entry {}, and this broker has acted on entry {floor}: restore the newer metadata, run \

@@ -18,10 +18,13 @@ pub mod plan;
 pub mod repair;
 mod replicas;
 mod replication;
+mod request_memory;
 mod server;
 mod shard;
 mod startup;
 mod transactions;
+mod turned_away;
+mod turns;
 mod view;
 
 pub use server::serve;

@@ -1,14 +1,13 @@
 //! What every shard of a broker has in common.
 
-use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
 
 use super::mailbox::Mailbox;
 use super::plan::Plan;
 use super::replication::Throttle;
+use super::turned_away::TurnedAway;
 use crate::cluster::{ControllerHandle, ProducerIds};
 use crate::config::BrokerConfig;
 use crate::peer::Me;
@@ -69,33 +68,5 @@ impl<P: Platform> Node<P> {
     /// Known before any client is served.
     pub fn cluster_id(&self) -> &str {
         self.me.cluster_id.get().map_or("", String::as_str)
-    }
-}
-
-const TURNED_AWAY_MAX: usize = 1024;
-/// Longer than the batches that a producer sent together take to arrive.
-const TURNED_AWAY_FOR: Duration = Duration::from_secs(1);
-
-/// The producers that were lately told to try a batch again.
-///
-/// A partition lets a producer that it does not know start at any sequence. If it became able to append
-/// between two pipelined batches, it would take the second and then refuse the first for good. The lock is
-/// taken only for a refusal and for such a start.
-#[derive(Default)]
-pub struct TurnedAway(Mutex<VecDeque<(i64, Instant)>>);
-
-impl TurnedAway {
-    pub fn note(&self, producer: i64, now: Instant) {
-        let mut recent = self.0.lock().expect("a panic aborts");
-        recent.retain(|(other, when)| *other != producer && now < *when + TURNED_AWAY_FOR);
-        if recent.len() == TURNED_AWAY_MAX {
-            recent.pop_front();
-        }
-        recent.push_back((producer, now));
-    }
-
-    pub fn has(&self, producer: i64, now: Instant) -> bool {
-        let recent = self.0.lock().expect("a panic aborts");
-        recent.iter().any(|(other, when)| *other == producer && now < *when + TURNED_AWAY_FOR)
     }
 }

@@ -48,6 +48,8 @@ pub struct Plan {
     pub connections: usize,
     /// Beyond those, for an inter-broker listener that clients have no need of.
     pub peer_connections: usize,
+    /// And for a controller listener.
+    pub controller_connections: usize,
     pub request_bytes: usize,
     pub slow_response_bytes: usize,
     /// For what followers have received and not yet synced.
@@ -98,10 +100,13 @@ impl Plan {
         let room = spare - open_files * stores;
         let peer_connections =
             if config.cluster.has_peers() && config.listeners.len() > 1 { room / 8 } else { 0 };
+        let controller_connections = config.cluster.controller_listener.as_ref().map_or(0, |_| room / 8);
+        let room = room - peer_connections - controller_connections;
         Ok(Self {
             cpus: cpus.iter().copied().cycle().take(shards).collect(),
-            connections: config.max_connections.unwrap_or(host.descriptors / 2).min(room - peer_connections),
+            connections: config.max_connections.unwrap_or(host.descriptors / 2).min(room),
             peer_connections,
+            controller_connections,
             request_bytes: 3 * sixteenth,
             slow_response_bytes: 2 * sixteenth,
             replication_bytes: sixteenth,
@@ -124,6 +129,7 @@ impl Plan {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::Listener;
 
     fn plan(descriptors: usize, edit: impl FnOnce(&mut BrokerConfig)) -> anyhow::Result<Plan> {
         let host = Host {
@@ -155,6 +161,14 @@ mod tests {
             connections + 2 * (storage.open_files + DESCRIPTORS_PER_SHARD) + DESCRIPTORS_BESIDES,
             1024
         );
+        let with_controller = plan(1024, |config| {
+            let bind = "127.0.0.1:9093".parse().unwrap();
+            config.cluster.controller_listener =
+                Some(Listener { name: "CONTROLLER".into(), bind, advertised: None });
+            config.max_connections = Some(1 << 30);
+        });
+        let Plan { connections: fewer, controller_connections, .. } = with_controller.unwrap();
+        assert!(controller_connections > 0 && fewer + controller_connections == connections);
         assert!(plan(200, |_| {}).unwrap_err().to_string().contains("ulimit -n"));
     }
 }

@@ -61,21 +61,13 @@ impl<P: Network> Shard<P> {
         }
     }
 
-    /// Ends these replicas' roles, after which nothing changes their logs.
-    async fn release(self: &Rc<Self>, partitions: &[Rc<Partition<P>>]) {
-        partitions.iter().for_each(|partition| self.assign(partition.id(), None));
-        for partition in partitions {
-            partition.until_whole().await;
-        }
-    }
-
     /// Deletes replicas that the metadata no longer gives this broker.
     pub async fn remove(self: Rc<Self>, ids: Vec<PartitionId>) -> io::Result<()> {
         let partitions: Vec<_> = ids.iter().filter_map(|id| self.partition(*id).ok()).collect();
         partitions.iter().for_each(|partition| self.assign(partition.id(), None));
         ids.iter().for_each(|id| drop(self.partitions.borrow_mut().remove(id)));
         self.remember_traffic(&partitions);
-        self.release(&partitions).await;
+        join_all(partitions.iter().map(|partition| partition.until_whole())).await;
         for (drive, store) in self.stores.iter().enumerate() {
             let own: Vec<_> =
                 partitions.iter().filter(|it| self.drive_of(it) == drive).map(|it| it.id()).collect();
@@ -96,7 +88,9 @@ impl<P: Network> Shard<P> {
 
     /// Leaves the files as a clean stop does. The connections must have ended.
     pub async fn close(self: Rc<Self>) -> io::Result<()> {
-        self.release(&self.partitions()).await;
+        let partitions = self.partitions();
+        partitions.iter().for_each(|partition| self.assign(partition.id(), None));
+        join_all(partitions.iter().map(|partition| partition.until_whole())).await;
         join_all(self.stores.iter().map(|store| store.close())).await.into_iter().collect()
     }
 }

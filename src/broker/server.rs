@@ -39,7 +39,7 @@ pub fn serve(
     stop: impl Future<Output = ()> + Send + 'static,
 ) -> anyhow::Result<()> {
     drives::put_home_first(&mut config.data_dir, &mut config.more_dirs, |path| {
-        path.join("identity").exists()
+        Identity::path(path).exists()
     })?;
     let host = Host::measure();
     config.limit_partitions_to(host.partitions());
@@ -122,7 +122,7 @@ async fn run(
         ),
     };
     if let Some(listener) = for_peers {
-        accept::start_for_peers(listener, control.clone(), plan.connections / 2)?;
+        accept::start_for_peers(listener, control.clone(), plan.controller_connections)?;
     }
     let advertised =
         listeners.iter().map(|listener| (listener.name.to_string(), listener.advertised.clone())).collect();

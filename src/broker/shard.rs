@@ -7,14 +7,16 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::Either;
+use futures_util::future::{Either, join_all};
 use kafka_protocol::ResponseError;
 
 use super::drives::DriveId;
 use super::fetch_sessions::FetchSessions;
 use super::node::Node;
 use super::replication::{self, Replication};
+use super::request_memory::RequestMemory;
 use super::transactions::Couriers;
+use super::turns::Turns;
 use super::view::{ShardId, View};
 use crate::coordinator::{Coordinators, Groups, Transactions};
 use crate::partition::{Partition, Traffic};
@@ -42,12 +44,8 @@ pub struct Shard<P: Platform> {
     pub transactions: Coordinators<P, Transactions>,
     pub couriers: Couriers,
     pub replication: Replication,
-    /// Requests are charged by their size, so stalled large ones cannot block small ones. Small fetches
-    /// have a budget of their own, because they hold it while they wait.
-    requests: [Budget; 4],
-    /// What requests with many elements take once decoded. Fetches, which may wait, have their own.
-    pub wide_requests: Budget,
-    pub wide_fetches: Budget,
+    pub requests: RequestMemory,
+    pub turns: Turns<P>,
     /// Large responses that are being sent. It never holds one back: while it is overdrawn, they get less time.
     pub large_responses: Budget,
     /// Private copies of responses that slow clients have yet to read.
@@ -93,9 +91,8 @@ impl<P: Platform> Shard<P> {
             ),
             couriers: Couriers::default(),
             replication: Replication::new(plan.replication_bytes),
-            requests: [1, 2, 3, 2].map(|eighths| Budget::new(plan.request_bytes / 8 * eighths)),
-            wide_requests: Budget::new(plan.request_bytes / 2),
-            wide_fetches: Budget::new(plan.request_bytes / 2),
+            requests: RequestMemory::new(plan.request_bytes),
+            turns: Turns::new(),
             large_responses: Budget::new(plan.slow_response_bytes),
             slow_responses: Budget::new(plan.slow_response_bytes),
             view: RefCell::default(),
@@ -125,6 +122,14 @@ impl<P: Platform> Shard<P> {
         } else {
             Either::Right(self.node.mailboxes[owner].ask(work))
         }
+    }
+
+    /// As `on`, for every shard at once.
+    pub async fn on_each<T: Send + 'static, F: Future<Output = T> + 'static>(
+        self: &Rc<Self>,
+        work: impl FnOnce(&Rc<Self>) -> F + Copy + Send + 'static,
+    ) -> Vec<T> {
+        join_all((0..self.node.mailboxes.len()).map(|owner| self.on(owner, work))).await
     }
 
     pub fn view(&self) -> Rc<View> {
@@ -157,15 +162,6 @@ impl<P: Platform> Shard<P> {
         self.partitions.borrow().values().for_each(visit);
     }
 
-    pub fn request_budget(&self, is_fetch: bool, frame_bytes: usize) -> &Budget {
-        let by_size = usize::from(frame_bytes > 64 << 10) + usize::from(frame_bytes > 2 << 20);
-        &self.requests[if is_fetch && by_size == 0 { 0 } else { 1 + by_size }]
-    }
-
-    pub fn requests_wait_for_memory(&self) -> bool {
-        self.requests.iter().chain([&self.wide_requests, &self.wide_fetches]).any(Budget::has_waiters)
-    }
-
     pub fn drive_of(&self, partition: &Partition<P>) -> DriveId {
         self.stores.iter().position(|store| Rc::ptr_eq(store, partition.store())).expect("it is this shard's")
     }
@@ -173,11 +169,7 @@ impl<P: Platform> Shard<P> {
     /// Several may have one name.
     pub fn budgets(&self) -> impl Iterator<Item = (&'static str, &Budget)> {
         let own = [("slow_responses", &self.slow_responses), ("replication", &*self.replication.memory)];
-        let requests = self
-            .requests
-            .iter()
-            .chain([&self.wide_requests, &self.wide_fetches])
-            .map(|budget| ("requests", budget));
+        let requests = self.requests.budgets().map(|budget| ("requests", budget));
         requests.chain(own).chain(self.stores.iter().flat_map(|store| store.budgets()))
     }
 

@@ -13,7 +13,8 @@ use super::signals::interruption;
 use super::values::{name, separator, topic_name};
 use crate::client::{self, Edge, Ending, Reading, Source};
 use crate::platform::Platform;
-use crate::platform::uring::{Uring, host};
+use crate::platform::uring::Uring;
+use crate::platform::uring::process;
 use crate::types::Offset;
 
 /// How often an idle consumer looks whether anything still reads its output.
@@ -102,7 +103,7 @@ async fn consume(cluster: Cluster, job: Job) -> Result<ExitCode> {
     let mut printer = Printer::start(job.format()).context("cannot write to stdout")?;
     let (interruption, mut signalled) = (interruption()?, None);
     let stop = or(async { signalled = Some(interruption.await) }, async {
-        while !host::stdout_is_closed() {
+        while !process::stdout_is_closed() {
             Uring::sleep(PIPE_POLL).await;
         }
     });

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::output::{JsonBytes, Table, counted, note, printable_bytes, printable_json, utc};
 use crate::broker::metadata_floor;
-use crate::cluster::verify_files;
+use crate::cluster::{Identity, verify_files};
 use crate::platform::Platform;
 use crate::platform::uring::{self, Uring};
 use crate::record::{Batch, BatchHeader, Marker, Record};
@@ -85,7 +85,7 @@ async fn inspect(Args { path, records, json }: Args) -> Result<ExitCode> {
     }
 
     let mut printer = Printer::new(if records { Level::Records } else { level }, json);
-    if path.join("identity").exists() {
+    if Identity::path(&path).exists() {
         verify_metadata(&path)
             .await
             .unwrap_or_else(|error| printer.show(Finding::Problem(format!("{error:#}"))));

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::cluster::check_topic_name;
+
 const TIME_MAX: Duration = Duration::from_secs(30 * 86_400);
 /// The longest string that the protocol carries.
 const TEXT_MAX_BYTES: usize = i16::MAX as usize;
@@ -20,12 +22,8 @@ pub fn time(least: Duration) -> impl Fn(&str) -> Result<Duration, String> + Clon
 }
 
 pub fn topic_name(text: &str) -> Result<String, String> {
-    let is_legal = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
-    if is_legal && (1..=249).contains(&text.len()) && !matches!(text, "." | "..") {
-        Ok(text.to_owned())
-    } else {
-        Err("a topic's name is 1 to 249 ASCII letters, digits, dots, underscores and dashes".to_owned())
-    }
+    let rule = "a topic's name is 1 to 249 ASCII letters, digits, dots, underscores and dashes";
+    check_topic_name(text).map(|()| text.to_owned()).map_err(|_| rule.to_owned())
 }
 
 /// A group's id, or the name of a config.

@@ -17,10 +17,10 @@ use super::topic::topic_name;
 use super::{Cluster, Connection, Error, REQUEST_LIMIT, Refusal};
 use crate::config::Endpoint;
 use crate::platform::{Network, timeout};
+use crate::protocol::METADATA_TOPIC;
 use crate::protocol::text;
 use crate::types::NodeId;
 
-const METADATA_TOPIC: &str = "__cluster_metadata";
 const GLANCE_LIMIT: Duration = Duration::from_secs(3);
 
 pub struct Brokers {

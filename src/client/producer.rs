@@ -9,6 +9,7 @@ use kafka_protocol::ResponseError::{DuplicateSequenceNumber, MessageTooLarge, Re
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{ApiKey, InitProducerIdRequest, ProduceRequest, ProduceResponse};
 
+use super::change::BROKER_LIMIT_MS;
 use super::lanes::{Lanes, Outgoing, Shrunk};
 use super::{Cluster, Error, REQUEST_LIMIT, Refusal, Topic};
 use crate::config::Endpoint;
@@ -17,8 +18,6 @@ use crate::record::Codec;
 
 /// A round is full at this size.
 const ROUND_BYTES: usize = 2 << 20;
-/// How long the leader may wait for its followers. Under our own limit, so that its answer arrives first.
-const REPLICATION_LIMIT_MS: i32 = REQUEST_LIMIT.as_millis() as i32 - 5000;
 /// Metadata older than this is read again before it places a record, in case the topic has grown.
 const METADATA_MAX_AGE: Duration = Duration::from_secs(5);
 
@@ -140,7 +139,7 @@ impl<P: Network> Producer<P> {
                 TopicProduceData::default().with_name(self.topic.name.clone()).with_topic_id(self.topic.id.0);
             let request = ProduceRequest::default()
                 .with_acks(-1)
-                .with_timeout_ms(REPLICATION_LIMIT_MS)
+                .with_timeout_ms(BROKER_LIMIT_MS)
                 .with_topic_data(vec![topic.with_partition_data(batches)]);
             let (connection, lookout) = (self.cluster.take(&leader), self.cluster.lookout.clone());
             async move {

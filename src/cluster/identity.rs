@@ -1,7 +1,7 @@
 //! A data directory's identity: which cluster, node and Raft member it belongs to. It is given once.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::bail;
 use serde::{Deserialize, Serialize};
@@ -32,23 +32,29 @@ pub async fn verify_files<P: Platform>(data_dir: &Path) -> Result<(), StorageErr
 }
 
 impl Identity {
+    pub fn path(data_dir: &Path) -> PathBuf {
+        data_dir.join("identity")
+    }
+
     /// For a directory that has been used.
     pub async fn load<P: Platform>(data_dir: &Path) -> Result<Self, StorageError> {
-        let path = data_dir.join("identity");
-        let payload =
-            ENVELOPE.load::<P>(&path).await?.ok_or_else(|| Damage::whole(&path, "the file is missing"))?;
-        Ok(decode(&path, &payload)?)
+        Ok(Self::read::<P>(data_dir)
+            .await?
+            .ok_or_else(|| Damage::whole(&Self::path(data_dir), "the file is missing"))?)
+    }
+
+    async fn read<P: Platform>(data_dir: &Path) -> Result<Option<Self>, StorageError> {
+        let path = Self::path(data_dir);
+        Ok(ENVELOPE.load::<P>(&path).await?.map(|payload| decode(&path, &payload)).transpose()?)
     }
 
     pub async fn save<P: Platform>(&self, data_dir: &Path) -> io::Result<()> {
-        ENVELOPE.save::<P>(&data_dir.join("identity"), &encode(self)).await
+        ENVELOPE.save::<P>(&Self::path(data_dir), &encode(self)).await
     }
 
     /// Reads the directory's identity, or gives an unused directory one.
     pub async fn establish<P: Platform>(data_dir: &Path, node_id: Option<NodeId>) -> anyhow::Result<Self> {
-        let path = data_dir.join("identity");
-        if let Some(payload) = ENVELOPE.load::<P>(&path).await? {
-            let identity: Self = decode(&path, &payload)?;
+        if let Some(identity) = Self::read::<P>(data_dir).await? {
             if let Some(configured) = node_id.filter(|id| *id != identity.node_id) {
                 let (dir, stored) = (data_dir.display(), identity.node_id);
                 bail!(
@@ -61,7 +67,7 @@ impl Identity {
         if !quorum::create_empty_log::<P>(data_dir).await? {
             bail!(
                 "{} is missing from a directory that has been used: restore it, run `weirlog repair`, or in a cluster empty the directory",
-                path.display()
+                Self::path(data_dir).display()
             );
         }
         let identity = Self {

@@ -241,6 +241,21 @@ pub struct Image {
     /// Keyed by `collision_key`.
     names: OrdMap<String, TopicId>,
     partition_count: usize,
+    text_bytes: usize,
+}
+
+/// About how long these are in JSON.
+fn text_bytes<'a>(texts: impl IntoIterator<Item = &'a String>) -> usize {
+    let width = |byte| if byte < b' ' { 6 } else { 1 + usize::from(b"\"\\".contains(&byte)) };
+    texts.into_iter().flat_map(|text| text.bytes()).map(width).sum()
+}
+
+pub fn text_bytes_of(overrides: &Overrides) -> usize {
+    text_bytes(overrides.iter().flat_map(|(key, value)| [key, value]))
+}
+
+pub fn text_bytes_in(acl: &Acl) -> usize {
+    text_bytes([&acl.name, &acl.rule.principal, &acl.rule.host])
 }
 
 /// Kafka treats `a.b` and `a_b` as one name when creating, because their metric names would clash.
@@ -292,6 +307,11 @@ impl Image {
         self.partition_count
     }
 
+    /// Of its settings and ACLs.
+    pub fn text_bytes(&self) -> usize {
+        self.text_bytes
+    }
+
     /// Returns whether the change took effect.
     pub fn apply(&mut self, index: u64, change: Change) -> bool {
         if change.based_on != self.version {
@@ -313,12 +333,22 @@ impl Image {
             }
             Record::BrokerRemoved { node } => {
                 self.brokers.remove(&node);
-                self.broker_configs.remove(&node);
+                self.text_bytes -= self.broker_configs.remove(&node).as_ref().map_or(0, text_bytes_of);
             }
             Record::User { name, credentials } if credentials.is_empty() => drop(self.users.remove(&name)),
             Record::User { name, credentials } => drop(self.users.insert(name, credentials)),
-            Record::AclsAdded(acls) => acls.into_iter().for_each(|acl| self.acls.add(acl)),
-            Record::AclsRemoved(acls) => acls.iter().for_each(|acl| self.acls.remove(acl)),
+            Record::AclsAdded(acls) => {
+                for acl in acls {
+                    self.text_bytes += if self.acls.contains(&acl) { 0 } else { text_bytes_in(&acl) };
+                    self.acls.add(acl);
+                }
+            }
+            Record::AclsRemoved(acls) => {
+                for acl in &acls {
+                    self.text_bytes -= if self.acls.contains(acl) { text_bytes_in(acl) } else { 0 };
+                    self.acls.remove(acl);
+                }
+            }
             Record::Risked { .. } => {}
             Record::Topic(topic) => self.add_topic(topic),
             Record::Partitions { topic, states } => {
@@ -330,16 +360,21 @@ impl Image {
                 let topic = self.topics.remove(&topic).expect("decided on this image");
                 self.names.remove(&collision_key(&topic.name));
                 self.partition_count -= topic.partitions.len();
+                self.text_bytes -= text_bytes_of(&topic.configs);
             }
             Record::PartitionsAdded { topic, states } => {
                 self.partition_count += states.len();
                 self.topic_mut(topic).partitions.extend(states);
             }
-            Record::Configs { scope, values } => match scope {
-                Scope::Topic(id) => self.topic_mut(id).configs = values,
-                Scope::Broker(id) => drop(self.broker_configs.insert(id, values)),
-                Scope::Cluster => self.cluster_configs = Arc::new(values),
-            },
+            Record::Configs { scope, values } => {
+                self.text_bytes =
+                    self.text_bytes + text_bytes_of(&values) - text_bytes_of(self.overrides(scope));
+                match scope {
+                    Scope::Topic(id) => self.topic_mut(id).configs = values,
+                    Scope::Broker(id) => drop(self.broker_configs.insert(id, values)),
+                    Scope::Cluster => self.cluster_configs = Arc::new(values),
+                }
+            }
         }
     }
 
@@ -349,6 +384,7 @@ impl Image {
 
     fn add_topic(&mut self, topic: Arc<Topic>) {
         self.partition_count += topic.partitions.len();
+        self.text_bytes += text_bytes_of(&topic.configs);
         self.names.insert(collision_key(&topic.name), topic.id);
         self.topics.insert(topic.id, topic);
     }
@@ -400,8 +436,10 @@ impl From<StoredImage> for Image {
             acls,
         } = stored;
         let brokers = brokers.into_iter().map(|broker| (broker.registration.id, broker)).collect();
+        let text_bytes = broker_configs.values().chain([&*cluster_configs]).map(text_bytes_of).sum();
         let mut image = Self {
             version,
+            text_bytes,
             brokers,
             next_producer_id,
             broker_configs,
@@ -409,7 +447,7 @@ impl From<StoredImage> for Image {
             users,
             ..Self::default()
         };
-        acls.into_iter().for_each(|acl| image.acls.add(acl));
+        image.apply_record(Record::AclsAdded(acls));
         topics.into_iter().for_each(|topic| image.add_topic(topic));
         image
     }

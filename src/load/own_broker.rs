@@ -2,23 +2,21 @@
 
 use std::collections::VecDeque;
 use std::io::{BufRead, BufReader};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Child, ChildStderr, Command, Stdio};
 use std::sync::mpsc::{self, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
-use std::{env, fs};
 
-use anyhow::{Context, Result, anyhow, bail};
-use indicatif::HumanBytes;
+use anyhow::{Context, Result, anyhow};
 use tempfile::TempDir;
 
 use crate::config::Endpoint;
 use crate::platform::uring::host;
+use crate::platform::uring::process;
 
 const START_LIMIT: Duration = Duration::from_secs(30);
 const LOG_LINES_KEPT: usize = 30;
-const SCRATCH_MIN_BYTES: u64 = 2 << 30;
 /// A run ends before it leaves the disk with less than this.
 const RESERVE_BYTES: u64 = 1 << 30;
 
@@ -37,7 +35,7 @@ impl OwnBroker {
         // A filter meant for this process could hide the line that we wait for.
         program.args(["--cpus", &cpus]).env_remove("WEIRLOG_LOG");
         program.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
-        let mut child = host::spawn_dependent(&mut program).context("cannot start a broker")?;
+        let mut child = process::spawn_dependent(&mut program).context("cannot start a broker")?;
         let stderr = child.stderr.take().expect("stderr is piped");
         let (announce, announced) = mpsc::channel();
         let log = Some(thread::spawn(move || read_log(stderr, &announce)));
@@ -101,36 +99,6 @@ fn read_log(stderr: ChildStderr, announce: &Sender<Endpoint>) -> Vec<String> {
         kept.push_back(line);
     }
     kept.into()
-}
-
-/// A new directory on a real disk. One in memory would make every durable write look free.
-/// `otherwise` names the flag that makes one needless.
-pub fn scratch_directory(prefix: &str, otherwise: &str) -> Result<TempDir> {
-    let places =
-        [env::current_dir().ok(), Some(PathBuf::from("/var/tmp")), Some(env::temp_dir()), env::home_dir()];
-    let mut reasons = String::new();
-    for place in places.into_iter().flatten() {
-        match scratch_in(&place, prefix) {
-            Ok(scratch) => return Ok(scratch),
-            Err(reason) => reasons += &format!("\n  {}: {reason}", place.display()),
-        }
-    }
-    bail!("found no place for a broker's data. Run from a directory on a disk, or give {otherwise}:{reasons}")
-}
-
-fn scratch_in(place: &Path, prefix: &str) -> Result<TempDir> {
-    let found = host::file_system(place)?;
-    if found.in_memory {
-        bail!("it is in memory, not on a disk");
-    }
-    if found.free_bytes < SCRATCH_MIN_BYTES {
-        bail!(
-            "it has {} free, and a run needs {}",
-            HumanBytes(found.free_bytes),
-            HumanBytes(SCRATCH_MIN_BYTES)
-        );
-    }
-    Ok(tempfile::Builder::new().prefix(prefix).tempdir_in(fs::canonicalize(place)?)?)
 }
 
 #[cfg(test)]

@@ -12,11 +12,12 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::control::Control;
 use super::host::CpuMeter;
-use super::own_broker::{OwnBroker, scratch_directory};
+use super::own_broker::OwnBroker;
 use super::plan::Plan;
 use super::progress::Progress;
 use super::recorder::Recorder;
 use super::report::{Course, Report};
+use super::scratch::scratch_directory;
 use super::sweep::Sweep;
 use super::verify::Faults;
 use super::{RATE_MAX, Settings, note, units, worker};

@@ -56,7 +56,7 @@ impl Sweep {
         });
     }
 
-    pub fn lowest_miss(&self) -> Option<u64> {
+    fn lowest_miss(&self) -> Option<u64> {
         self.steps.iter().filter(|step| !step.met).map(|step| step.rate).min()
     }
 

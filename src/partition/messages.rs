@@ -4,10 +4,9 @@
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
-use uuid::Uuid;
 
 use crate::protocol::Gathered;
-use crate::types::{LeaderEpoch, Offset, PartitionId, TopicId};
+use crate::types::{LeaderEpoch, Offset, PartitionId};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Ask {
@@ -44,8 +43,7 @@ pub enum Delivery {
 impl Ask {
     pub fn encode(&self) -> Bytes {
         let mut out = BytesMut::with_capacity(64);
-        out.put_u128(self.id.topic.0.as_u128());
-        out.put_i32(self.id.index);
+        self.id.put(&mut out);
         out.put_i32(self.leader_epoch.0);
         out.put_i32(self.last_epoch.map_or(-1, |epoch| epoch.0));
         [self.start, self.high, self.next].into_iter().for_each(|offset| out.put_i64(offset.0));
@@ -54,9 +52,8 @@ impl Ask {
     }
 
     pub fn decode(mut bytes: &[u8]) -> Option<Self> {
-        let topic = TopicId(Uuid::from_u128(bytes.try_get_u128().ok()?));
         Some(Self {
-            id: PartitionId { topic, index: bytes.try_get_i32().ok()? },
+            id: PartitionId::take(&mut bytes).ok()?,
             leader_epoch: LeaderEpoch(bytes.try_get_i32().ok()?),
             last_epoch: Some(LeaderEpoch(bytes.try_get_i32().ok()?)).filter(|epoch| epoch.0 >= 0),
             start: take_offset(&mut bytes)?,
@@ -134,7 +131,10 @@ impl Delivery {
 
 #[cfg(test)]
 mod tests {
+    use uuid::Uuid;
+
     use super::*;
+    use crate::types::TopicId;
 
     #[test]
     fn messages_read_back_as_written_and_a_cut_one_is_refused() {

@@ -18,7 +18,7 @@ const BATCHES_KEPT: usize = 5;
 const PRODUCERS_MAX: usize = 10_000;
 const STRAGGLERS_MS: i64 = 60_000;
 /// In a stored count of batches, it says that a marker follows them.
-const HAS_MARKER: u8 = 0x80;
+const HAS_FENCES: u8 = 0x80;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Producers(BTreeMap<i64, Producer>);
@@ -163,7 +163,7 @@ impl Producers {
         let (id, epoch, seen_ms) = (bytes.try_get_i64()?, bytes.try_get_i16()?, bytes.try_get_i64()?);
         let next_sequence = bytes.try_get_i32()?;
         let count = bytes.try_get_u8()?;
-        let batches = (0..count & !HAS_MARKER).map(|_| {
+        let batches = (0..count & !HAS_FENCES).map(|_| {
             Ok(Written {
                 sequence: bytes.try_get_i32()?,
                 records: bytes.try_get_i32()?,
@@ -172,7 +172,7 @@ impl Producers {
             })
         });
         let (batches, mut fences) = (batches.collect::<Result<_, _>>()?, None);
-        if count & HAS_MARKER != 0 {
+        if count & HAS_FENCES != 0 {
             let (coordinator, marker) = (LeaderEpoch(bytes.try_get_i32()?), bytes.try_get_i64()?);
             fences = Some(Box::new(Fences {
                 coordinator,
@@ -257,7 +257,7 @@ impl Derived for Producers {
             out.put_i16(producer.epoch);
             out.put_i64(producer.seen_ms);
             out.put_i32(producer.next_sequence);
-            out.put_u8(producer.batches.len() as u8 | producer.fences.as_ref().map_or(0, |_| HAS_MARKER));
+            out.put_u8(producer.batches.len() as u8 | producer.fences.as_ref().map_or(0, |_| HAS_FENCES));
             for batch in &producer.batches {
                 out.put_i32(batch.sequence);
                 out.put_i32(batch.records);

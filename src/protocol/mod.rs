@@ -16,6 +16,9 @@ pub use shapes::{is_for_groups, is_for_security, is_for_transactions};
 #[cfg(any(test, fuzzing))]
 pub use {guard::Kind, shapes::Api, shapes::apis};
 
+/// The name under which Kafka's tools ask about the metadata log.
+pub const METADATA_TOPIC: &str = "__cluster_metadata";
+
 use kafka_protocol::protocol::StrBytes;
 
 /// A protocol string holding a copy of `text`.

@@ -12,7 +12,7 @@ use super::scram::{Credential, Hash, ITERATIONS, Salted, Users, random_bytes, xo
 use crate::config::{Login, Mechanism, Secret};
 use crate::platform::Platform;
 
-/// For the broker's log. The client learns only that it failed.
+/// For the broker's log. The client learns only that it failed, and at which step, which under SCRAM shows if its user exists.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Failure {
     #[error("its SASL message is malformed")]

@@ -8,7 +8,6 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use bytes::{Buf, BufMut, Bytes, TryGetError};
-use uuid::Uuid;
 use zerocopy::IntoBytes;
 
 use super::aborted::AbortedIndex;
@@ -16,7 +15,7 @@ use super::index::{Entry, Index};
 use super::layout::{Layout, Segment};
 use super::{Damage, Envelope, StorageError, Transaction, Transactions};
 use crate::platform::Platform;
-use crate::types::{Author, LeaderEpoch, Offset, PartitionId, Position, TopicId};
+use crate::types::{Author, LeaderEpoch, Offset, PartitionId, Position};
 
 const ENVELOPE: Envelope = Envelope { magic: b"WEIRCKPT", version: 1 };
 
@@ -80,23 +79,23 @@ impl Checkpoint {
         out.put_u64(self.covered.released);
         out.put_u32(self.covered.void.len() as u32);
         for (id, through) in &self.covered.void {
-            put_id(&mut out, id);
+            id.put(&mut out);
             out.put_u64(*through);
         }
         for ids in [&self.removed, &self.unfinished] {
             out.put_u32(ids.len() as u32);
-            ids.iter().for_each(|id| put_id(&mut out, id));
+            ids.iter().for_each(|id| id.put(&mut out));
         }
         out.put_u32(self.marks.len() as u32);
         for (id, mark) in &self.marks {
-            put_id(&mut out, id);
+            id.put(&mut out);
             put_layout(&mut out, &mark.layout);
             out.put_u32(mark.derived.len() as u32);
             out.put_slice(&mark.derived);
             P::share_core().await;
         }
         for (id, mark) in self.marks.iter().filter(|(_, mark)| mark.layout.has_transactions()) {
-            put_id(&mut out, id);
+            id.put(&mut out);
             put_transactions(&mut out, &mark.layout);
         }
         ENVELOPE.save::<P>(path, &out).await
@@ -137,29 +136,21 @@ impl Checkpoint {
 
     fn decode(bytes: &mut &[u8]) -> Result<Self, TryGetError> {
         let (run, released) = (bytes.try_get_u64()?, bytes.try_get_u64()?);
-        let void = take_list(bytes, |bytes| Ok((take_id(bytes)?, bytes.try_get_u64()?)))?;
-        let (removed, unfinished) = (take_list(bytes, take_id)?, take_list(bytes, take_id)?);
+        let void = take_list(bytes, |bytes| Ok((PartitionId::take(bytes)?, bytes.try_get_u64()?)))?;
+        let (removed, unfinished) =
+            (take_list(bytes, |it| PartitionId::take(it))?, take_list(bytes, |it| PartitionId::take(it))?);
         let mut marks: BTreeMap<_, _> = take_list(bytes, |bytes| {
-            let (id, layout) = (take_id(bytes)?, take_layout(bytes)?);
+            let (id, layout) = (PartitionId::take(bytes)?, take_layout(bytes)?);
             let derived = take_list::<_, Vec<_>>(bytes, |bytes| bytes.try_get_u8())?.into();
             Ok((id, Mark { layout, derived }))
         })?;
         while !bytes.is_empty() {
             let unknown = TryGetError { requested: bytes.len(), available: 0 };
-            let mark: &mut Mark = marks.get_mut(&take_id(bytes)?).ok_or(unknown)?;
+            let mark: &mut Mark = marks.get_mut(&PartitionId::take(bytes)?).ok_or(unknown)?;
             take_transactions(bytes, &mut mark.layout)?;
         }
         Ok(Self { run, covered: Covered { released, void }, removed, unfinished, marks })
     }
-}
-
-fn put_id(out: &mut Vec<u8>, id: &PartitionId) {
-    out.put_u128(id.topic.0.as_u128());
-    out.put_i32(id.index);
-}
-
-fn take_id(bytes: &mut &[u8]) -> Result<PartitionId, TryGetError> {
-    Ok(PartitionId { topic: TopicId(Uuid::from_u128(bytes.try_get_u128()?)), index: bytes.try_get_i32()? })
 }
 
 fn put_layout(out: &mut Vec<u8>, layout: &Layout) {

@@ -13,7 +13,7 @@ use crate::platform::Platform;
 
 const ENVELOPE: Envelope = Envelope { magic: b"WEIRSTOP", version: 1 };
 
-pub fn path(data_dir: &Path) -> PathBuf {
+fn path(data_dir: &Path) -> PathBuf {
     journal_dir(data_dir).join("clean-stop")
 }
 

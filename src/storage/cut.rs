@@ -99,12 +99,7 @@ async fn shorten<P: Platform>(
     let path = folder.file(whole.base, LOG);
     let length = P::length(&path).await?;
     if length < whole.size {
-        return Err(Damage::new(
-            &path,
-            length,
-            format!("it ends there, and {} bytes were synced", whole.size),
-        )
-        .into());
+        return Err(Damage::short(&path, length, whole.size).into());
     }
     let empty = Segment { generation: whole.generation, skips: whole.skips, ..Segment::new(whole.base) };
     let (mut kept, mut next) = indexed_part::<P>(folder, whole, end).await.unwrap_or((empty, whole.base));

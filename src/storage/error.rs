@@ -19,6 +19,11 @@ impl Damage {
         Self { path: path.to_owned(), position: Some(position), problem: problem.into() }
     }
 
+    /// For a file that ends before what is known to have been synced.
+    pub fn short(path: &Path, end: Position, synced: Position) -> Self {
+        Self::new(path, end, format!("it ends there, and {synced} bytes were synced"))
+    }
+
     /// For a fault that has no one place in the file.
     pub fn whole(path: &Path, problem: impl Into<String>) -> Self {
         Self { path: path.to_owned(), position: None, problem: problem.into() }

@@ -1,9 +1,10 @@
 //! One partition's log: its state, and the decisions that need no I/O.
 //!
-//! `writer`, `reader`, `read_ahead`, `aborted`, `retention` and `cut` add the rest of its methods.
+//! The files that write, read and trim it add the rest of its methods.
 
 use std::cell::{Cell, Ref, RefCell};
 use std::io;
+use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
@@ -56,6 +57,10 @@ impl LogSpec {
     /// As in `cities-0`, which is also its folder's name.
     pub fn name(&self) -> String {
         format!("{}-{}", self.topic, self.id.index)
+    }
+
+    pub(super) fn folder(&self, data_dir: &Path) -> Folder {
+        Folder(data_dir.join(self.name()))
     }
 }
 
@@ -110,7 +115,7 @@ impl<P: Platform> Log<P> {
     ) -> Rc<Self> {
         Rc::new(Self {
             id: spec.id,
-            folder: Folder(shared.data_dir.join(spec.name())),
+            folder: spec.folder(&shared.data_dir),
             shared: shared.clone(),
             state: RefCell::new(State {
                 config: spec.config.clone(),

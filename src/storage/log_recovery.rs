@@ -39,7 +39,7 @@ pub async fn recover_log<P: Platform, D: Derived>(
     journaled: &[Entry],
     marks_lost: bool,
 ) -> Result<Outcome, StorageError> {
-    let folder = Folder(shared.data_dir.join(spec.name()));
+    let folder = spec.folder(&shared.data_dir);
     let (layout, derived) = match mark {
         Some(mark) => (mark.layout.clone(), D::decode(&mark.derived)),
         None => (Layout::new(prepare_unmarked::<P>(&folder, spec).await?), D::decode(&[])),
@@ -158,12 +158,7 @@ impl<D: Derived> Scan<'_, D> {
             let path = self.folder.file(self.layout.active().base, LOG);
             let (file_end, synced) = (P::length(&path).await?, self.layout.active().size);
             if file_end < synced {
-                return Err(Damage::new(
-                    &path,
-                    file_end,
-                    format!("it ends there, and {synced} bytes were synced"),
-                )
-                .into());
+                return Err(Damage::short(&path, file_end, synced).into());
             }
             self.batches::<P>(&path, file_end, self.marks_lost || (self.unmarked && bases.len() > 0)).await?;
             let Some(next) = bases.next() else { return Ok(file_end) };

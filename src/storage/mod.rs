@@ -43,6 +43,7 @@ mod writer;
 mod tests;
 
 pub use aborted::AbortedEntry;
+pub use checkpoint::start_path as start_checkpoint_path;
 pub use clean_stop::mark_clean_stop;
 pub use compaction::{Compactor, Tombstones};
 pub use envelope::Envelope;

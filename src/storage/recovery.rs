@@ -23,7 +23,8 @@ use super::{
 use crate::platform::{DirectFile, Platform, Writes};
 use crate::types::{PartitionId, Position};
 
-const CONCURRENT_LOGS: usize = 16;
+/// So many syncs at once share the file system's commits.
+const CONCURRENT_LOGS: usize = 64;
 
 pub struct Recovered {
     /// Each must be opened, even if only to be removed, because its mark counts until then.
@@ -119,7 +120,7 @@ pub(super) async fn finish_revisions<P: Platform>(
     last: &Checkpoint,
 ) -> io::Result<()> {
     for spec in specs.iter().filter(|spec| last.unfinished.contains(&spec.id)) {
-        let folder = Folder(data_dir.join(spec.name()));
+        let folder = spec.folder(data_dir);
         match last.marks.get(&spec.id) {
             Some(mark) => cut::cut_files::<P>(&folder, spec.id.topic, &mark.layout).await?,
             None => {

@@ -13,7 +13,6 @@ use futures_util::{StreamExt, stream};
 
 use super::checkpoint::{self, Checkpoint, Mark};
 use super::compaction::swap::{self, Swap};
-use super::folder::Folder;
 use super::journal::Journal;
 use super::layout::Layout;
 use super::log::CHORE_INTERVAL_BYTES;
@@ -85,7 +84,7 @@ impl<P: Platform> Store<P> {
         recovered: Option<RecoveredLog>,
     ) -> io::Result<(Rc<Log<P>>, Rc<RefCell<D>>)> {
         if recovered.is_none() {
-            let folder = Folder(self.shared.data_dir.join(spec.name()));
+            let folder = spec.folder(&self.shared.data_dir);
             let created = async {
                 set_aside::<P>(&folder).await?;
                 folder.create::<P>(spec.id.topic, spec.epoch).await
@@ -96,7 +95,9 @@ impl<P: Platform> Store<P> {
         let marked_at_start = mark.is_some();
         let Mark { layout, derived } =
             mark.unwrap_or_else(|| Mark { layout: Layout::new(Offset(0)), derived: Default::default() });
-        let derived = Rc::new(RefCell::new(D::decode(&derived).expect("recovery has read this state")));
+        // What recovery could not read is among the damage, for which the log is fenced.
+        let derived = D::decode(&derived).or_else(|| damage.as_ref().and(D::decode(&[])));
+        let derived = Rc::new(RefCell::new(derived.expect("recovery has read this state")));
         let log = Log::new(&self.shared, spec, layout, derived.clone());
         log.marked_at_start.set(marked_at_start);
         damage.into_iter().for_each(|damage| log.fence(damage));

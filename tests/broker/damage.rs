@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::harness::{Broker, scratch, weirlog};
+use crate::harness::{Broker, scratch, stdout_of, weirlog};
 use crate::transactor::Transactor;
 use crate::wire::*;
 
@@ -62,17 +62,19 @@ fn stopped_by(signal: &str, overrides: &[&str]) -> Broker {
     broker
 }
 
-/// What it printed to stdout.
-#[track_caller]
-fn repair(broker: &Broker) -> String {
+fn repair_command(broker: &Broker) -> Command {
     let mut command = weirlog();
     command.arg("repair").args(broker.overrides.iter().flat_map(|pair| ["--override", pair]));
     if !broker.overrides.iter().any(|pair| pair.starts_with("log.dirs=")) {
         command.arg("--data-dir").arg(broker.dir.path());
     }
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
+    command
+}
+
+/// What it printed to stdout.
+#[track_caller]
+fn repair(broker: &Broker) -> String {
+    stdout_of(&mut repair_command(broker))
 }
 
 /// The offsets of the large records that can be read, and whether the partition answered to its end.
@@ -234,6 +236,19 @@ fn without_any_metadata_topics_come_back_from_their_folders_and_keep_every_recor
         ["t", "empty0"].iter().all(|it| report.contains(&format!("unsure: topic {it} keeps"))),
         "{report}"
     );
+    assert_repaired(&mut broker, &report);
+}
+
+#[test]
+fn a_repair_does_not_guess_which_node_it_has_been_given() {
+    let mut broker = stopped_by("TERM", &[]);
+    fs::remove_dir_all(broker.path("metadata")).unwrap();
+    fs::remove_file(broker.path("identity")).unwrap();
+    let refusal = repair_command(&broker).output().unwrap();
+    assert!(String::from_utf8_lossy(&refusal.stderr).contains("nothing says which node this is"));
+    assert!(!refusal.status.success() && !broker.path("identity").exists());
+    broker.overrides.push("node.id=0".into());
+    let report = repair(&broker);
     assert_repaired(&mut broker, &report);
 }
 

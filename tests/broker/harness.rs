@@ -18,6 +18,14 @@ pub fn weirlog() -> Command {
     Command::new(env!("CARGO_BIN_EXE_weirlog"))
 }
 
+/// It must succeed.
+#[track_caller]
+pub fn stdout_of(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
 /// On the build's disk, because the temporary directory may be in memory.
 pub fn scratch() -> TempDir {
     tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
@@ -127,6 +135,12 @@ impl Broker {
 
     pub fn client(&self) -> Client {
         Client::connect(&self.address)
+    }
+
+    /// Runs a `weirlog` command against it, which must succeed.
+    #[track_caller]
+    pub fn run(&self, line: &str) -> String {
+        stdout_of(weirlog().args(line.split(' ')).args(["--bootstrap", &self.address]))
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

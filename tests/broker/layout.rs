@@ -16,6 +16,7 @@ fn a_module_imports_only_from_those_listed_before_it() {
     let order: Vec<_> =
         root.lines().filter_map(|line| line.strip_prefix("mod ")?.strip_suffix(';')).collect();
     assert_eq!(order[0], "types");
+    assert!(!fs::read_to_string("src/types.rs").unwrap().contains("crate::"));
     for (index, module) in order.iter().enumerate().skip(1) {
         for (path, text) in sources(&Path::new("src").join(module)) {
             for used in text

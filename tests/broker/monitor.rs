@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use crate::cluster::Addresses;
-use crate::harness::{Broker, eventually, weirlog};
+use crate::harness::{Broker, eventually};
 use crate::transactor::Transactor;
 use crate::wire::batch;
 
@@ -33,11 +33,6 @@ fn sum(broker: &Broker, prefix: &str) -> f64 {
     let page = get(broker, "/metrics").1;
     let series = page.lines().filter(|line| line.starts_with(prefix));
     series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
-}
-
-fn run(broker: &Broker, line: &str) {
-    let output = weirlog().args(line.split(' ')).args(["--bootstrap", &broker.address]).output().unwrap();
-    assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
 }
 
 #[test]
@@ -84,7 +79,7 @@ fn metrics_count_what_happened_and_are_all_documented() {
     ] {
         assert_eq!(sum(&broker, series), expected, "{series}");
     }
-    run(&broker, "consume t --group g --from-beginning --max-messages 2");
+    broker.run("consume t --group g --from-beginning --max-messages 2");
     assert_eq!(sum(&broker, r#"weirlog_group_lag_records{group="g",topic="t"}"#), 4.0);
 
     let (page, docs) = (get(&broker, "/metrics").1, std::fs::read_to_string("docs/metrics.md").unwrap());
@@ -120,9 +115,9 @@ fn a_cluster_shows_its_lag_its_missing_replicas_and_its_loss_of_quorum() {
     nodes.iter_mut().for_each(Broker::until_ready);
     assert_eq!(get(&nodes[0], "/ready").0, 200);
 
-    run(&nodes[0], "topic create t -p 3 -r 3");
-    run(&nodes[0], "group reset g --topic t --to-earliest");
-    run(&nodes[0], "load --topic t --producers 3 --consumers 0 --limit 30kB");
+    nodes[0].run("topic create t -p 3 -r 3");
+    nodes[0].run("group reset g --topic t --to-earliest");
+    nodes[0].run("load --topic t --producers 3 --consumers 0 --limit 30kB");
     let total = |nodes: &[Broker], prefix| nodes.iter().map(|node| sum(node, prefix)).sum::<f64>();
     eventually("the lag is whole", || (total(&nodes, "weirlog_group_lag_records") == 300.0).then_some(()));
 

@@ -1,4 +1,4 @@
-//! Data that a release wrote opens in every later one. `tests/fixtures/releases` has a directory for each format.
+//! Data that a release wrote opens in every later one. `tests/fixtures/releases` has an archive for each format.
 
 use std::path::Path;
 use std::process::Command;
@@ -29,15 +29,6 @@ fn start() -> Broker {
     Broker::with(&[&SETTINGS[..], &SECURED].concat())
 }
 
-#[track_caller]
-fn run(broker: &Broker, line: &str) -> String {
-    let mut command = weirlog();
-    command.args(line.split(' ')).args(["--bootstrap", &broker.address]);
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
-}
-
 fn tar(flags: &str, archive: &Path, dir: &Path, rest: &[&str]) {
     assert!(
         Command::new("tar").arg(flags).arg(archive).arg("-C").arg(dir).args(rest).status().unwrap().success()
@@ -53,7 +44,7 @@ fn write_a_fixture() {
     for n in 0..35 {
         client.create("gone", 1, &[]);
         client.produce("gone", 0, batch(&[&[n]]));
-        run(&broker, "topic delete gone");
+        broker.run("topic delete gone");
     }
     client.create("plain", 2, &[("segment.bytes", "1048576")]);
     (0..25).for_each(|n| _ = client.produce("plain", 0, batch(&[&[n; 100_000]])));
@@ -72,11 +63,11 @@ fn write_a_fixture() {
         transactor.write(&mut client, "transacted", 0, 0, value);
         transactor.end(&mut client, commits);
     }
-    run(&broker, "consume transacted --group g --from-beginning --exit-at-end");
+    broker.run("consume transacted --group g --from-beginning --exit-at-end");
     let password = broker.path("password");
     std::fs::write(&password, "a password for a test").unwrap();
-    run(&broker, &format!("user set ada --new-password-file {}", password.display()));
-    run(&broker, "acl allow ada --topic plain --operation read");
+    broker.run(&format!("user set ada --new-password-file {}", password.display()));
+    broker.run("acl allow ada --topic plain --operation read");
     assert!(broker.end("TERM").success());
     broker.restart();
     broker.client().create("journaled", 1, &[]);
@@ -109,13 +100,13 @@ fn the_directory_of_each_release_opens_whole() {
         assert_eq!(client.read("journaled", 0, 0).len(), 2);
         assert_eq!(client.produce("journaled", 0, sequenced(7, 0, 0)), (0, 0), "a retry is recognised");
         assert_eq!(
-            run(&broker, "consume transacted --from-beginning --exit-at-end --read-committed"),
+            broker.run("consume transacted --from-beginning --exit-at-end --read-committed"),
             "committed\n"
         );
-        assert_eq!(run(&broker, "consume transacted --group g --from-beginning --exit-at-end"), "");
-        assert!(run(&broker, "topic describe plain").contains("1048576"));
-        assert!(!run(&broker, "topic list").contains("gone"));
-        assert!(run(&broker, "user list").contains("ada") && run(&broker, "acl list").contains("ada"));
+        assert_eq!(broker.run("consume transacted --group g --from-beginning --exit-at-end"), "");
+        assert!(broker.run("topic describe plain").contains("1048576"));
+        assert!(!broker.run("topic list").contains("gone"));
+        assert!(broker.run("user list").contains("ada") && broker.run("acl list").contains("ada"));
         let initialize = InitProducerIdRequest::default().with_transactional_id(None);
         assert!(client.call(4, &initialize).producer_id.0 >= 1000);
     }

@@ -13,7 +13,8 @@ use kafka_protocol::messages::{FetchRequest, FetchResponse};
 
 use super::redirects::Redirects;
 use super::scatter::{Item, Scatter, Slot};
-use super::{Call, ELEMENT_OVERHEAD_BYTES, NARROW_ELEMENTS_MAX, Reply, wait_limit};
+use super::{Call, Reply, wait_limit};
+use crate::broker::request_memory::ELEMENT_OVERHEAD_BYTES;
 use crate::broker::shard::Shard;
 use crate::broker::view::ShardId;
 use crate::partition::{Isolation, Watermarks};
@@ -60,8 +61,8 @@ pub async fn fetch<P: Platform>(
     };
     let mut reads = Vec::new();
     let wanted = route(&call, &request, &mut reads);
-    let budget = call.shard.request_budget(true, frame_bytes);
-    let wide = (elements > NARROW_ELEMENTS_MAX).then_some(&call.shard.wide_fetches);
+    let budget = call.shard.requests.for_frame(true, frame_bytes);
+    let wide = call.shard.requests.for_elements(true, elements);
     // The connection has charged only for the partitions that the request itself names.
     let partitions: usize = reads.iter().map(Vec::len).sum();
     let _charge = session.is_incremental.then(|| budget.force(partitions * ELEMENT_OVERHEAD_BYTES));

@@ -2,6 +2,7 @@
 
 mod admin;
 mod coordinators;
+mod decisions;
 mod fetch;
 mod groups;
 mod metadata;
@@ -32,11 +33,6 @@ use crate::protocol::{
     BadRequest, Gathered, RawRequest, advertised_versions, encode_response, is_for_groups, is_for_security,
     is_for_transactions,
 };
-
-/// What each element of a request costs once decoded and answered.
-pub const ELEMENT_OVERHEAD_BYTES: usize = 256;
-/// A request with more elements than this waits for their memory before it is decoded.
-pub const NARROW_ELEMENTS_MAX: usize = 256;
 
 /// The longest that a request waits for anything, whatever it asks for.
 const WAIT_MAX: Duration = Duration::from_secs(300);
@@ -130,7 +126,11 @@ impl<P: Platform> Call<P> {
 
 fn reply<R: Encodable + HeaderVersion>(correlation_id: i32, version: i16, response: &R) -> Reply {
     encode_response(correlation_id, version, response).map(Reply::Frame).unwrap_or_else(|error| {
-        tracing::error!("cannot encode version {version} of {}: {error:#}", std::any::type_name::<R>());
+        let problem = format!("cannot encode version {version} of {}: {error:#}", std::any::type_name::<R>());
+        if cfg!(any(test, fuzzing)) {
+            panic!("{problem}");
+        }
+        tracing::error!("{problem}");
         Reply::Close
     })
 }

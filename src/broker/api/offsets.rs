@@ -13,8 +13,8 @@ use kafka_protocol::messages::{
     ListOffsetsRequest, ListOffsetsResponse, OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse,
 };
 
-use super::Call;
 use super::scatter::Scatter;
+use super::{Call, code};
 use crate::partition::{Isolation, OffsetQuery};
 use crate::platform::Platform;
 use crate::security::{CLUSTER_NAME, Kind};
@@ -56,7 +56,7 @@ pub async fn list_offsets<P: Platform>(call: &Call<P>, request: ListOffsetsReque
                 Ok(())
             });
             let answer = ListOffsetsPartitionResponse::default().with_partition_index(asked.partition_index);
-            answer.with_error_code(routed.err().map_or(0, |error| error.code()))
+            answer.with_error_code(code(&routed))
         });
         topics.push(
             ListOffsetsTopicResponse::default()
@@ -108,9 +108,7 @@ pub async fn offset_for_leader_epoch<P: Platform>(
             let epochs = (LeaderEpoch(asked.current_leader_epoch), LeaderEpoch(asked.leader_epoch));
             let place = route.and_then(|route| route.place(asked.partition));
             let routed = place.map(|place| scatter.add(place, (topics.len(), index), epochs));
-            EpochEndOffset::default()
-                .with_partition(asked.partition)
-                .with_error_code(routed.err().map_or(0, |error| error.code()))
+            EpochEndOffset::default().with_partition(asked.partition).with_error_code(code(&routed))
         });
         let answers = answers.collect();
         topics.push(OffsetForLeaderTopicResult::default().with_topic(topic.topic).with_partitions(answers));

@@ -1,52 +1,26 @@
 //! Requests that create, grow and delete topics. The controller decides them.
 
-use std::collections::BTreeSet;
-
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::create_topics_response::{CreatableTopicConfigs, CreatableTopicResult};
 use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
 use kafka_protocol::messages::{
-    BrokerId, CreatePartitionsRequest, CreatePartitionsResponse, CreateTopicsRequest, CreateTopicsResponse,
+    CreatePartitionsRequest, CreatePartitionsResponse, CreateTopicsRequest, CreateTopicsResponse,
     DeleteTopicsRequest, DeleteTopicsResponse,
 };
-use kafka_protocol::protocol::StrBytes;
 
 use super::Call;
+use super::decisions::{code_and_message, decide_admitted, nodes, once_each};
 use super::permissions::denied;
 use crate::cluster::{
-    CreateTopics, Decision, DeleteTopics, GrowTopics, Growth, NewTopic, Outcomes, Refusal, Topic, TopicRef,
-    refuse,
+    CreateTopics, DeleteTopics, GrowTopics, Growth, NewTopic, Refusal, Topic, TopicRef, refuse,
 };
 use crate::config::{Described, Settings};
 use crate::platform::Platform;
 use crate::protocol::text;
 use crate::security::{CLUSTER_NAME, Kind, Operation};
-use crate::types::{NodeId, TopicId};
-
-/// Clients try again on this error.
-pub fn no_controller() -> Refusal {
-    let message = "No controller answered in time, so the change may or may not have been made.".into();
-    Refusal { error: ResponseError::NotController, message }
-}
-
-/// Has the controller decide the items that were admitted. Returns an outcome for each item, in order.
-pub(super) async fn decide_admitted<P: Platform, W, T, D: Decision<Outcome = Outcomes<T>>>(
-    call: &Call<P>,
-    items: impl Iterator<Item = Result<W, Refusal>>,
-    decision: impl FnOnce(Vec<W>) -> D,
-) -> Outcomes<T> {
-    let mut wanted = Vec::new();
-    let admitted: Vec<_> = items.map(|item| item.map(|item| wanted.push(item))).collect();
-    let decided =
-        if wanted.is_empty() { None } else { call.shard.node.controller.decide(decision(wanted)).await };
-    let mut decided = decided.into_iter().flatten();
-    admitted
-        .into_iter()
-        .map(|item| item.and_then(|()| decided.next().unwrap_or_else(|| Err(no_controller()))))
-        .collect()
-}
+use crate::types::TopicId;
 
 /// The request's permission on the cluster stands for that on every topic.
 fn permit_topic<P: Platform>(call: &Call<P>, name: &str) -> Result<(), Refusal> {
@@ -55,23 +29,6 @@ fn permit_topic<P: Platform>(call: &Call<P>, name: &str) -> Result<(), Refusal> 
     } else {
         call.permit(Kind::Topic, name).map_err(denied)
     }
-}
-
-pub fn code_and_message<T>(outcome: Result<T, Refusal>) -> (i16, Option<StrBytes>) {
-    outcome.map_or_else(|refusal| (refusal.error.code(), Some(refusal.message.into())), |_| (0, None))
-}
-
-/// Pairs what a request named with its outcome. What it named twice is answered once.
-pub fn once_each<K: Ord + Clone, T>(
-    named: impl IntoIterator<Item = K>,
-    outcomes: Vec<T>,
-) -> impl Iterator<Item = (K, T)> {
-    let mut answered = BTreeSet::new();
-    named.into_iter().zip(outcomes).filter(move |(key, _)| answered.insert(key.clone()))
-}
-
-pub fn nodes(ids: &[BrokerId]) -> Vec<NodeId> {
-    ids.iter().map(|id| NodeId(id.0)).collect()
 }
 
 pub async fn create_topics<P: Platform>(

@@ -16,7 +16,7 @@ use uuid::Uuid;
 
 use crate::platform::{Platform, random_uuid};
 use crate::storage::Envelope;
-use crate::types::{PartitionId, TopicId, uuid_text};
+use crate::types::{PartitionId, uuid_text};
 
 /// In each further directory: the id of the home directory, and its own.
 const TAG: Envelope = Envelope { magic: b"WEIRDRIV", version: 1 };
@@ -172,8 +172,7 @@ impl Drives {
             list.put_u32(path.len() as u32);
             list.put_slice(path.as_bytes());
             for (id, _) in self.placed.iter().filter(|(_, drive)| **drive == index) {
-                list.put_u128(id.topic.0.as_u128());
-                list.put_i32(id.index);
+                id.put(&mut list);
             }
             LIST.save::<P>(&self.drives[0].path.join(LISTS_NAME).join(uuid_text(*id)), &list).await?;
         }
@@ -198,10 +197,7 @@ fn read_list(mut list: Bytes) -> Option<(String, Vec<PartitionId>)> {
     let (path, mut rest) = list.split_at_checked(path_bytes)?;
     let mut ids = Vec::new();
     while !rest.is_empty() {
-        ids.push(PartitionId {
-            topic: TopicId(Uuid::from_u128(rest.try_get_u128().ok()?)),
-            index: rest.try_get_i32().ok()?,
-        });
+        ids.push(PartitionId::take(&mut rest).ok()?);
     }
     Some((String::from_utf8_lossy(path).into_owned(), ids))
 }

@@ -10,14 +10,15 @@ use uuid::Uuid;
 
 use super::data_dir;
 use super::drives;
+use super::metadata_floor;
 use super::plan::{Host, Plan};
 use super::view::View;
 use crate::cluster::{Identity, TopicFate};
 use crate::config::BrokerConfig;
 use crate::partition::Producers;
 use crate::platform::uring::Uring;
-use crate::storage::LogSpec;
 use crate::storage::repair as logs;
+use crate::storage::{LogSpec, start_checkpoint_path};
 
 pub enum Finding {
     Logs(logs::Finding),
@@ -34,11 +35,11 @@ pub async fn repair(
     last_replicas: &[String],
     report: &dyn Fn(Finding),
 ) -> Result<()> {
-    let is_home = |path: &Path| ["identity", "metadata.floor"].iter().any(|name| path.join(name).exists());
+    let is_home = |path: &Path| Identity::path(path).exists() || metadata_floor::path(path).exists();
     drives::put_home_first(&mut config.data_dir, &mut config.more_dirs, is_home)?;
     config.data_dirs().try_for_each(|dir| check_owner(dir))?;
     let home = &config.data_dir;
-    let is_ours = ["metadata.floor", "journal/start.checkpoint"].iter().any(|name| home.join(name).is_file());
+    let is_ours = metadata_floor::path(home).is_file() || start_checkpoint_path(home).is_file();
     ensure!(
         is_ours || Identity::load::<Uring>(home).await.is_ok(),
         "{} is not a broker's data directory",

@@ -4,13 +4,11 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
-use futures_util::future::join_all;
-use uuid::Uuid;
 
 use crate::broker::shard::Shard;
 use crate::peer::{Dialer, Purpose};
 use crate::platform::{Network, Platform, timeout};
-use crate::types::{NodeId, Offset, PartitionId, TopicId};
+use crate::types::{NodeId, Offset, PartitionId};
 
 const ANSWER_LIMIT: Duration = Duration::from_secs(2);
 
@@ -18,15 +16,13 @@ pub(super) async fn answer<P: Platform>(shard: &Rc<Shard<P>>) -> Bytes {
     let of_one = async |owner: Rc<Shard<P>>| {
         let mut marks = Vec::new();
         for partition in owner.partitions().iter().filter(|it| it.check_leading().is_ok()) {
-            marks.put_u128(partition.id().topic.0.as_u128());
-            marks.put_i32(partition.id().index);
+            partition.id().put(&mut marks);
             marks.put_i64(partition.watermarks().high.0);
             P::make_way().await;
         }
         marks
     };
-    let owners = 0..shard.node.mailboxes.len();
-    join_all(owners.map(|id| shard.on(id, move |owner| of_one(owner.clone())))).await.concat().into()
+    shard.on_each(move |owner| of_one(owner.clone())).await.concat().into()
 }
 
 /// Empty if the broker does not answer soon.
@@ -39,12 +35,6 @@ pub async fn watermarks_of<P: Network>(shard: &Shard<P>, node: NodeId) -> Vec<(P
             .ok()
     };
     let mut marks = timeout::<P, _>(ANSWER_LIMIT, ask).await.flatten().unwrap_or_default();
-    let next = || {
-        let id = PartitionId {
-            topic: TopicId(Uuid::from_u128(marks.try_get_u128().ok()?)),
-            index: marks.try_get_i32().ok()?,
-        };
-        Some((id, Offset(marks.try_get_i64().ok()?)))
-    };
+    let next = || Some((PartitionId::take(&mut marks).ok()?, Offset(marks.try_get_i64().ok()?)));
     std::iter::from_fn(next).collect()
 }

@@ -12,16 +12,19 @@ use crate::types::NodeId;
 pub async fn uncordon(cluster: &mut Cluster, id: NodeId, json: bool) -> Result<()> {
     let state = Survey::take(cluster).await?.broker(id)?.state;
     // A broker that is down cannot be asked.
-    let is_cordoned = state != BrokerState::Active;
-    if is_cordoned {
+    let may_be_cordoned = state != BrokerState::Active;
+    if may_be_cordoned {
         cluster.set_cordon(id, false).await?;
     }
-    match (json, is_cordoned) {
-        (true, _) => print_json(&json!({ "node": id, "changed": is_cordoned })),
-        (_, true) => print(format!(
+    match state {
+        _ if json => print_json(&json!({ "node": id, "changed": may_be_cordoned })),
+        BrokerState::Active => print(format!("Broker {id} is not cordoned.\n")),
+        BrokerState::Cordoned => print(format!(
             "Broker {id} takes replicas again. `weirlog cluster rebalance` gives it its share.\n"
         )),
-        (_, false) => print(format!("Broker {id} is not cordoned.\n")),
+        BrokerState::Silent | BrokerState::Down => {
+            print(format!("Broker {id} does not answer. Any cordon on it is lifted.\n"))
+        }
     }
 }
 

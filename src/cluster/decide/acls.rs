@@ -6,7 +6,7 @@ use kafka_protocol::ResponseError::{InvalidRequest, PolicyViolation};
 use serde::{Deserialize, Serialize};
 
 use super::{Decision, Draft, Outcomes, Refusal, refuse};
-use crate::cluster::image::Record;
+use crate::cluster::image::{Record, text_bytes_in};
 use crate::security::{Acl, CLUSTER_NAME, Filter, Kind};
 
 const ACLS_MAX: usize = 100_000;
@@ -24,13 +24,14 @@ impl Decision for CreateAcls {
     type Outcome = Outcomes<()>;
 
     fn decide(&self, draft: &mut Draft<'_>) -> Outcomes<()> {
-        let (present, mut added) = (&draft.image().acls, BTreeSet::new());
+        let (present, mut added) = (draft.image().acls.clone(), BTreeSet::new());
         let create = |acl: &Acl| {
             check(acl)?;
-            if !present.contains(acl) {
+            if !present.contains(acl) && !added.contains(acl) {
                 if present.count() + added.len() >= ACLS_MAX {
                     return refuse(PolicyViolation, format!("A cluster has at most {ACLS_MAX} ACLs"));
                 }
+                draft.admit_text(0, text_bytes_in(acl))?;
                 added.insert(acl.clone());
             }
             Ok(())

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::elections::{can_return_to_preferred, return_to_preferred};
+use super::names::{INTERNAL_TOPICS, internal_width};
 use super::placement::Placer;
-use super::topics::{INTERNAL_TOPICS, internal_width};
 use super::{Decision, Draft};
 use crate::cluster::image::Topic;
 

@@ -3,9 +3,9 @@
 use kafka_protocol::ResponseError::{InvalidConfig, UnknownTopicOrPartition};
 use serde::{Deserialize, Serialize};
 
-use super::topics::{check_topic_name, keep_compacted};
+use super::names::{check_topic_name, keep_compacted};
 use super::{Decision, Draft, Outcomes, Refusal, refuse};
-use crate::cluster::image::{Record, Scope};
+use crate::cluster::image::{Record, Scope, text_bytes_of};
 use crate::config::{Edit, Overrides};
 use crate::types::NodeId;
 
@@ -69,6 +69,7 @@ fn alter(draft: &mut Draft<'_>, alteration: &Alteration) -> Result<(), Refusal> 
         return refuse(InvalidConfig, format!("Set {key} for a topic or for all brokers, not for one."));
     }
     if values != *present {
+        draft.admit_text(text_bytes_of(present), text_bytes_of(&values))?;
         draft.add(Record::Configs { scope, values });
         let topics = draft.image().topics.clone();
         match scope {

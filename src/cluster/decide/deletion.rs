@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kafka_protocol::ResponseError::*;
 use serde::{Deserialize, Serialize};
 
-use super::topics::{UNKNOWN_TOPIC, is_internal};
+use super::names::{UNKNOWN_TOPIC, is_internal};
 use super::{Decision, Draft, Outcomes, Refusal, refuse, repeated};
 use crate::cluster::image::{Image, Record, Topic};
 use crate::types::TopicId;

@@ -5,12 +5,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use kafka_protocol::ResponseError::PolicyViolation;
 use uuid::Uuid;
 
 use super::revision::{Policy, Revision};
+use super::{Refusal, refuse};
 use crate::cluster::image::{Image, PartitionState, Record, Risk, Topic};
 use crate::config::{BrokerConfig, Overrides, Settings};
 use crate::types::{LeaderEpoch, NodeId, PartitionId, TopicId};
+
+/// Of settings and ACLs. It keeps every change, and a snapshot, within the size of one call between nodes.
+pub(super) const TEXT_MAX_BYTES: usize = 32 << 20;
 
 pub struct Draft<'a> {
     pub config: &'a BrokerConfig,
@@ -21,6 +26,8 @@ pub struct Draft<'a> {
     before: Image,
     image: Image,
     records: Vec<Record>,
+    /// The text that this draft writes, and the text that that replaces.
+    text_bytes: (usize, usize),
     revised: BTreeMap<TopicId, BTreeSet<i32>>,
     risked: BTreeMap<Risk, Vec<PartitionId>>,
     /// How many elections each broker has won in this draft.
@@ -45,6 +52,7 @@ impl<'a> Draft<'a> {
             before: image.clone(),
             image,
             records: Vec::new(),
+            text_bytes: (0, 0),
             revised: BTreeMap::new(),
             risked: BTreeMap::new(),
             wins: BTreeMap::new(),
@@ -85,6 +93,19 @@ impl<'a> Draft<'a> {
             self.policies.insert(overrides.clone(), policy);
         }
         self.policies[overrides]
+    }
+
+    /// Comes before `new_bytes` of settings or ACLs take the place of `old_bytes`.
+    pub(super) fn admit_text(&mut self, old_bytes: usize, new_bytes: usize) -> Result<(), Refusal> {
+        let (written, replaced) = (self.text_bytes.0 + new_bytes, self.text_bytes.1 + old_bytes);
+        let overflows =
+            new_bytes > old_bytes && self.before.text_bytes() + written > TEXT_MAX_BYTES + replaced;
+        if overflows || written > TEXT_MAX_BYTES {
+            let most = TEXT_MAX_BYTES >> 20;
+            return refuse(PolicyViolation, format!("Settings and ACLs may have {most} MiB of text in all."));
+        }
+        self.text_bytes = (written, replaced);
+        Ok(())
     }
 
     pub(super) fn add(&mut self, record: Record) {

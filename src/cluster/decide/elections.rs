@@ -3,8 +3,8 @@
 use kafka_protocol::ResponseError::*;
 use serde::{Deserialize, Serialize};
 
+use super::names::find_partition;
 use super::revision::Revision;
-use super::topics::find_partition;
 use super::{Decision, Draft, Refusal, refuse};
 use crate::cluster::image::PartitionState;
 

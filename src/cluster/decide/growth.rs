@@ -3,8 +3,8 @@
 use kafka_protocol::ResponseError::*;
 use serde::{Deserialize, Serialize};
 
+use super::names::{TOPIC_PARTITIONS_MAX, UNKNOWN_TOPIC, is_internal};
 use super::placement::Placer;
-use super::topics::{UNKNOWN_TOPIC, is_internal};
 use super::{Decision, Draft, Outcomes, Refusal, refuse, repeated, replicas};
 use crate::cluster::image::{Record, Topic};
 use crate::types::NodeId;
@@ -60,6 +60,9 @@ fn count_added(topic: &Topic, count: i32) -> Result<usize, Refusal> {
             InvalidRequest,
             format!("Internal topic {name} cannot grow: its keys would hash to other partitions."),
         ),
+        _ if count > TOPIC_PARTITIONS_MAX => {
+            refuse(PolicyViolation, format!("A topic may have at most {TOPIC_PARTITIONS_MAX} partitions."))
+        }
         0 => refuse(InvalidPartitions, format!("Topic already has {present} partition(s).")),
         ..0 => refuse(
             InvalidPartitions,

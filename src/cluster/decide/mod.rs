@@ -9,6 +9,7 @@ mod deletion;
 mod draft;
 mod elections;
 mod growth;
+mod names;
 mod placement;
 mod producer_ids;
 mod reassignment;
@@ -33,13 +34,12 @@ pub use deletion::{DeleteTopics, TopicRef};
 pub use draft::Draft;
 pub use elections::ElectLeaders;
 pub use growth::{GrowTopics, Growth};
+pub use names::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, check_topic_name, is_internal};
 pub use producer_ids::ProducerIds;
 pub use reassignment::{Move, Reassign};
 pub use refusal::{Outcomes, Refusal, refuse, repeated};
 pub use report::Report;
-pub use topics::{
-    CreateTopics, METADATA_TOPIC, NewTopic, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, check_topic_name, is_internal,
-};
+pub use topics::{CreateTopics, NewTopic};
 pub use users::{AlterUsers, FirstUser, check_user_name};
 
 pub trait Decision: Serialize + DeserializeOwned + Into<Command> + Send + 'static {

@@ -4,9 +4,9 @@
 use kafka_protocol::ResponseError::*;
 use serde::{Deserialize, Serialize};
 
+use super::names::find_partition;
 use super::replicas::check_brokers;
 use super::revision::Revision;
-use super::topics::find_partition;
 use super::{Decision, Draft, Outcomes, Refusal, refuse};
 use crate::cluster::image::PartitionState;
 use crate::types::NodeId;

@@ -5,21 +5,13 @@ use std::sync::Arc;
 use kafka_protocol::ResponseError::*;
 use serde::{Deserialize, Serialize};
 
+use super::names::{check_topic_name, internal_width, is_internal, keep_compacted};
 use super::placement::Placer;
 use super::{Decision, Draft, Outcomes, Refusal, refuse, repeated, replicas};
-use crate::cluster::image::{Image, Record, Topic};
+use crate::cluster::image::{Image, Record, Topic, text_bytes_of};
 use crate::config::{Edit, Level, Overrides};
-use crate::types::{NodeId, PartitionId, TopicId};
-
-/// Kafka's words, which its tools print.
-pub const UNKNOWN_TOPIC: &str = "This server does not host this topic-partition.";
-/// The name under which Kafka's tools ask about the metadata log.
-pub const METADATA_TOPIC: &str = "__cluster_metadata";
-pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
-pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
-pub const INTERNAL_TOPICS: [&str; 2] = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC];
-/// With `-99999`, a longer name would not fit a folder's 255 bytes.
-const NAME_MAX_BYTES: usize = 249;
+use crate::protocol::METADATA_TOPIC;
+use crate::types::{NodeId, TopicId};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct NewTopic {
@@ -31,56 +23,6 @@ pub struct NewTopic {
     /// Each partition's index and replicas, if the client places them itself.
     pub assignments: Vec<(i32, Vec<NodeId>)>,
     pub configs: Vec<(String, Option<String>)>,
-}
-
-pub fn is_internal(name: &str) -> bool {
-    INTERNAL_TOPICS.contains(&name)
-}
-
-/// How many replicas an internal topic should have in the cluster as it is.
-pub(super) fn internal_width(draft: &Draft<'_>, name: &str) -> usize {
-    let image = draft.image();
-    let able = image.brokers.keys().filter(|node| image.is_active(**node) && !draft.is_cordoned(**node));
-    let wanted = match name {
-        OFFSETS_TOPIC => draft.config.groups.topic_replication_factor,
-        _ => draft.config.transactions.topic_replication_factor,
-    };
-    able.count().min(wanted as usize)
-}
-
-/// An internal topic is always compacted, and never expires: its records are the broker's own state.
-pub(super) fn keep_compacted(name: &str, configs: &mut Overrides) -> Result<(), Refusal> {
-    if is_internal(name)
-        && configs.entry("cleanup.policy".into()).or_insert_with(|| "compact".into()).trim() != "compact"
-    {
-        return refuse(InvalidConfig, format!("The cleanup.policy of {name} must be compact."));
-    }
-    Ok(())
-}
-
-/// A name that passes is safe in a path and in a log line.
-pub fn check_topic_name(name: &str) -> Result<(), Refusal> {
-    let problem = if name.is_empty() || name == "." || name == ".." {
-        "it cannot be empty, '.' or '..'"
-    } else if name.len() > NAME_MAX_BYTES {
-        "it is longer than 249 characters"
-    } else if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte)) {
-        "it may hold only ASCII letters, digits, '.', '_' and '-'"
-    } else {
-        return Ok(());
-    };
-    refuse(InvalidTopicException, format!("Topic name is invalid: {problem}"))
-}
-
-pub(super) fn find_partition(image: &Image, name: &str, index: i32) -> Result<PartitionId, Refusal> {
-    let Some(topic) = image.topic_named(name) else {
-        return refuse(UnknownTopicOrPartition, "The topic does not exist.");
-    };
-    let id = PartitionId { topic: topic.id, index };
-    match image.partition(id) {
-        Some(_) => Ok(id),
-        None => refuse(UnknownTopicOrPartition, format!("The topic has no partition {index}.")),
-    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -118,6 +60,7 @@ fn create_topics(draft: &mut Draft<'_>, wanted: &[NewTopic]) -> Outcomes<Arc<Top
             true => place(draft, &mut placer, topic)?,
             false => checked_assignments(draft, topic)?,
         };
+        draft.admit_text(0, text_bytes_of(&configs))?;
         let partitions = replicas::first_states(draft, &configs, chosen)?;
         let id = TopicId((draft.new_id)());
         let created = Arc::new(Topic { id, name: topic.name.as_str().into(), configs, partitions });

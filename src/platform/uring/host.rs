@@ -2,9 +2,7 @@
 
 use std::ffi::{CStr, CString};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Child, Command};
 use std::time::Duration;
 use std::{fs, io, mem, thread};
 
@@ -12,7 +10,7 @@ use std::{fs, io, mem, thread};
 const MEMLOCK_MIN_BYTES: u64 = 512 << 10;
 const MEMLOCK_FIX: &str = "raise it with `ulimit -l 8192`, or LimitMEMLOCK=8M in a systemd unit";
 
-fn checked(result: libc::c_int) -> io::Result<()> {
+pub(super) fn checked(result: libc::c_int) -> io::Result<()> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
@@ -143,14 +141,6 @@ pub fn file_system(path: &Path) -> io::Result<FileSystem> {
     })
 }
 
-/// Whether stdout is a pipe whose reader has gone, which a program learns otherwise only by writing.
-pub fn stdout_is_closed() -> bool {
-    let mut stdout = libc::pollfd { fd: libc::STDOUT_FILENO, events: 0, revents: 0 };
-    // SAFETY: the pointer is to one live `pollfd`.
-    unsafe { libc::poll(&raw mut stdout, 1, 0) };
-    stdout.revents & (libc::POLLERR | libc::POLLHUP) != 0
-}
-
 pub fn thread_cpu_time() -> Duration {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: the pointer is to one live `timespec`.
@@ -163,22 +153,6 @@ pub fn host_name() -> String {
     // SAFETY: the kernel is told a size one short of the buffer's, so a terminator remains.
     unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len() - 1) };
     CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned()
-}
-
-/// Starts a process that is killed when the calling thread ends, and that the terminal's Ctrl-C misses.
-pub fn spawn_dependent(command: &mut Command) -> io::Result<Child> {
-    // SAFETY: `prctl` is async-signal-safe, as anything between fork and exec must be.
-    unsafe { command.pre_exec(|| checked(libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL))) };
-    command.process_group(0).spawn()
-}
-
-/// Asks a child that still runs to stop, with SIGTERM.
-pub fn terminate(child: &mut Child) -> io::Result<()> {
-    if child.try_wait()?.is_some() {
-        return Ok(());
-    }
-    // SAFETY: `kill` takes no pointer, and the id is the child's until it has been waited for.
-    checked(unsafe { libc::kill(child.id() as libc::pid_t, libc::SIGTERM) })
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@ mod executor;
 mod file;
 pub mod host;
 mod lent;
+pub mod process;
 mod readiness;
 mod room;
 mod stream;

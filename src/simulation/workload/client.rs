@@ -85,7 +85,7 @@ impl LeaderClient {
         answer.inspect_err(|_| self.hang_up()).ok()
     }
 
-    pub fn hang_up(&mut self) {
+    fn hang_up(&mut self) {
         self.connection = None;
     }
 

@@ -3,7 +3,7 @@
 //! A pass notes the latest offset of each key in the part of the log that is new since the last pass, for as
 //! many keys as fit in memory. Then it rewrites the segments up to there, oldest first, merging small ones.
 //! A rewritten segment ends with the batch that ended it before, even if that is now empty, so a reader in a
-//! gap always finds a next batch. So does a producer's last batch stay, for a replica that copies the log.
+//! gap always finds a next batch. A producer's last batches stay too, for a replica that copies the log.
 //!
 //! Aborted records go, and displace no others. A marker stays for as long as any batch of its transaction does.
 

@@ -151,7 +151,7 @@ impl Inspector<'_> {
             break;
         }
         if let Some(synced) = synced.filter(|synced| at < *synced) {
-            self.problem(Damage::new(path, at, format!("it ends there, and {synced} bytes were synced")));
+            self.problem(Damage::short(path, at, synced));
             return Ok(());
         }
         let marked_end = layout.map(|(layout, base)| layout.end_of_segment(base));

@@ -15,7 +15,6 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::checkpoint::{self, Checkpoint, journal_dir};
-use super::folder::Folder;
 use super::shared::Shared;
 use super::{Damage, Derived, Limits, LogSpec, StorageError, clean_stop, held, journal, recovery};
 use crate::platform::Platform;
@@ -68,7 +67,7 @@ pub async fn repair<P: Platform, D: Derived>(
         let has_peers = has_peers(spec);
         // Without the checkpoints, nothing says which of a follower's entries were cut later.
         let entries = remains.entries.remove(&spec.id).filter(|_| !(has_peers && remains.marks_lost));
-        let (folder, mark) = (Folder(data_dir.join(spec.name())), remains.last.marks.remove(&spec.id));
+        let (folder, mark) = (spec.folder(data_dir), remains.last.marks.remove(&spec.id));
         remains.last.unfinished.remove(&spec.id);
         let log = Patient { shared: &shared, spec, folder, mark, entries: entries.unwrap_or_default() };
         let mark = match log.recover::<D>(&remains, has_peers, report).await? {

@@ -9,7 +9,7 @@ use kafka_protocol::messages::{
 
 use super::resource;
 use crate::broker::api::Call;
-use crate::broker::api::topics::{code_and_message, decide_admitted};
+use crate::broker::api::decisions::{code_and_message, decide_admitted};
 use crate::cluster::{AlterConfigs, Alteration, Outcomes, Refusal, refuse, repeated};
 use crate::config::Edit;
 use crate::platform::Platform;

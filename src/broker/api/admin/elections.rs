@@ -5,7 +5,7 @@ use kafka_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaE
 use kafka_protocol::messages::{ElectLeadersRequest, ElectLeadersResponse};
 
 use crate::broker::api::Call;
-use crate::broker::api::topics::{code_and_message, no_controller};
+use crate::broker::api::decisions::{code_and_message, no_controller};
 use crate::cluster::{ElectLeaders, refuse};
 use crate::platform::Platform;
 use crate::protocol::text;

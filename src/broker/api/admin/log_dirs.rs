@@ -15,8 +15,8 @@ use kafka_protocol::messages::{
     AlterReplicaLogDirsRequest, AlterReplicaLogDirsResponse, DescribeLogDirsRequest, DescribeLogDirsResponse,
 };
 
-use crate::broker::api::Call;
 use crate::broker::api::scatter::Scatter;
+use crate::broker::api::{Call, code};
 use crate::platform::Platform;
 use crate::protocol::text;
 
@@ -104,7 +104,7 @@ pub async fn alter_replica_log_dirs<P: Platform>(
     stays.await.for_each(|((slot, _), outcome)| wanted[slot].2 = outcome);
     let mut codes = BTreeMap::<_, BTreeMap<i32, i16>>::new();
     for (name, index, outcome) in wanted {
-        codes.entry(name).or_default().insert(index, outcome.err().map_or(0, |error| error.code()));
+        codes.entry(name).or_default().insert(index, code(&outcome));
     }
     let results = codes.into_iter().map(|(name, codes)| {
         let partitions = codes.into_iter().map(|(index, code)| {

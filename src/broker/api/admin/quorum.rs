@@ -13,11 +13,11 @@ use kafka_protocol::messages::{
 use uuid::Uuid;
 
 use crate::broker::api::Call;
-use crate::broker::api::topics::{code_and_message, no_controller};
+use crate::broker::api::decisions::{code_and_message, no_controller};
 use crate::cluster::log::{QuorumReport, Seat, SeatChange};
-use crate::cluster::{METADATA_TOPIC, Refusal, Unregister, refuse};
+use crate::cluster::{Refusal, Unregister, refuse};
 use crate::platform::Platform;
-use crate::protocol::text;
+use crate::protocol::{METADATA_TOPIC, text};
 use crate::types::{NodeId, uuid_text};
 
 pub async fn describe_quorum<P: Platform>(

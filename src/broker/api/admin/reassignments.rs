@@ -15,7 +15,7 @@ use kafka_protocol::messages::{
 };
 
 use crate::broker::api::Call;
-use crate::broker::api::topics::{code_and_message, no_controller, nodes};
+use crate::broker::api::decisions::{code_and_message, no_controller, nodes};
 use crate::cluster::{Move, Reassign, Topic};
 use crate::platform::Platform;
 use crate::protocol::text;

@@ -13,7 +13,7 @@ use kafka_protocol::messages::delete_records_response::{
 use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
 
 use crate::broker::api::scatter::{Item, Scatter, Slot};
-use crate::broker::api::{Call, wait_limit};
+use crate::broker::api::{Call, code, wait_limit};
 use crate::broker::shard::Shard;
 use crate::broker::view::{Place, Route};
 use crate::cluster::is_internal;
@@ -47,7 +47,7 @@ pub async fn delete_records<P: Platform>(
             DeleteRecordsPartitionResult::default()
                 .with_partition_index(index)
                 .with_low_watermark(-1)
-                .with_error_code(routed.err().map_or(0, |error| error.code()))
+                .with_error_code(code(&routed))
         });
         let answers = answers.collect();
         topics.push(DeleteRecordsTopicResult::default().with_name(name).with_partitions(answers));

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use futures_util::future::join_all;
 use kafka_protocol::ResponseError::GroupIdNotFound;
 use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
 use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
@@ -23,8 +22,7 @@ use crate::security::{CLUSTER_NAME, Kind};
 const GROUP_TYPE: &str = "classic";
 
 pub async fn list_groups<P: Platform>(call: &Call<P>, request: ListGroupsRequest) -> ListGroupsResponse {
-    let shards = 0..call.shard.node.mailboxes.len();
-    let lists = join_all(shards.map(|shard| call.shard.on(shard, |owner| list(owner.clone())))).await;
+    let lists = call.shard.on_each(|owner| list(owner.clone())).await;
     let lists = match lists.into_iter().collect::<Outcome<Vec<_>>>() {
         Ok(lists) => lists,
         Err(error) => return ListGroupsResponse::default().with_error_code(error.code()),

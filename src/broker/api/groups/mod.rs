@@ -46,7 +46,7 @@ fn copied(text: &Option<StrBytes>) -> Option<String> {
     text.as_deref().map(str::to_owned)
 }
 
-/// A group that the client may use. The empty id is allowed only where offsets are stored or read, which old clients did under it.
+/// A group that the client may use. Only commits and fetches of offsets accept the empty id, for old clients.
 fn named<'a, P: Platform>(call: &Call<P>, group_id: &'a str) -> Outcome<&'a str> {
     call.permit(Kind::Group, group_id)?;
     if group_id.is_empty() { Err(ResponseError::InvalidGroupId) } else { Ok(group_id) }

@@ -10,7 +10,7 @@ use kafka_protocol::messages::{
 };
 
 use crate::broker::api::Call;
-use crate::broker::api::topics::{code_and_message, decide_admitted};
+use crate::broker::api::decisions::{code_and_message, decide_admitted};
 use crate::cluster::{CreateAcls, DeleteAcls, Refusal, refuse};
 use crate::platform::Platform;
 use crate::protocol::{AclFields, FilterFields};

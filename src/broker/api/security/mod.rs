@@ -10,7 +10,7 @@ use kafka_protocol::messages::{
     SaslAuthenticateResponse, SaslHandshakeRequest, SaslHandshakeResponse,
 };
 
-use super::topics::code_and_message;
+use super::decisions::code_and_message;
 use super::{Call, Reply};
 use crate::platform::Platform;
 use crate::protocol::{BadRequest, RawRequest};

@@ -16,7 +16,7 @@ use kafka_protocol::messages::{
 };
 
 use crate::broker::api::Call;
-use crate::broker::api::topics::{code_and_message, decide_admitted, once_each};
+use crate::broker::api::decisions::{code_and_message, decide_admitted, once_each};
 use crate::cluster::{AlterUsers, Refusal, check_user_name, refuse, repeated};
 use crate::platform::Platform;
 use crate::protocol::text;

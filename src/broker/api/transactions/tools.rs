@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use futures_util::future::join_all;
 use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::describe_producers_response::{
     PartitionResponse, ProducerState, TopicResponse,
@@ -55,8 +54,7 @@ pub async fn list_transactions<P: Platform>(
     let Ok(pattern) = pattern.transpose() else {
         return response.with_error_code(InvalidRegularExpression.code());
     };
-    let shards = 0..call.shard.node.mailboxes.len();
-    let lists = join_all(shards.map(|shard| call.shard.on(shard, |owner| list(owner.clone())))).await;
+    let lists = call.shard.on_each(|owner| list(owner.clone())).await;
     let lists = match lists.into_iter().collect::<Outcome<Vec<_>>>() {
         Ok(lists) => lists,
         Err(error) => return response.with_error_code(error.code()),

@@ -8,7 +8,7 @@ use std::thread::{self, JoinHandle};
 use anyhow::{Context, Result};
 
 use super::files::NodeFile;
-use crate::platform::uring::host;
+use crate::platform::uring::process;
 
 #[derive(serde::Serialize)]
 pub struct Node {
@@ -31,8 +31,8 @@ impl Node {
             .stdin(Stdio::null())
             .stdout(Stdio::null())
             .stderr(Stdio::piped());
-        let mut child =
-            host::spawn_dependent(&mut command).with_context(|| format!("cannot start node {}", file.id))?;
+        let mut child = process::spawn_dependent(&mut command)
+            .with_context(|| format!("cannot start node {}", file.id))?;
         let (log, id) = (child.stderr.take().expect("stderr is piped"), file.id);
         Ok(Self { file, pid: child.id(), child, relay: Some(thread::spawn(move || relay(id, log))) })
     }
@@ -49,7 +49,7 @@ impl Node {
     }
 
     pub fn ask_to_stop(&mut self) {
-        host::terminate(&mut self.child).ok();
+        process::terminate(&mut self.child).ok();
     }
 
     pub fn kill(&mut self) {

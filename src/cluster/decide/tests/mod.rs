@@ -1,6 +1,7 @@
 //! A cluster that exists only as an image. Every change is checked against the rules of the sets and epochs.
 
 mod failover;
+mod limits;
 mod model;
 mod moves;
 mod placement;
