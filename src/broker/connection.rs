@@ -288,7 +288,9 @@ impl<P: Network, S: Stream> Connection<P, S> {
                     .await;
                 continue;
             };
-            let may_join = !out.charges.is_empty() && out.bytes.len() < COALESCE_BYTES;
+            // Any other would start when polled, and keep its place in a line while a slow client holds up the flush.
+            let may_join =
+                key == ApiKey::Produce && !out.charges.is_empty() && out.bytes.len() < COALESCE_BYTES;
             let ready = if may_join { poll_once(&mut pending).await } else { None };
             let reply = match ready {
                 Some(reply) => reply,
