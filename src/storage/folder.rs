@@ -16,6 +16,9 @@ pub const ABORTED_INDEX: &str = "txnindex";
 pub const SEGMENT_FILES: [&str; 3] = [LOG, OFFSET_INDEX, TIME_INDEX];
 pub const POSSIBLE_FILES: [&str; 4] = [LOG, OFFSET_INDEX, TIME_INDEX, ABORTED_INDEX];
 
+/// A repair leaves this in a replica that is to be copied again, since a start reads only the ends of a log.
+pub const CONDEMNED: &str = "damaged";
+
 const IDENTITY: &str = "partition.metadata";
 const IDENTITY_PREFIX: &str = "version: 0\ntopic_id: ";
 const EPOCHS: &str = "leader-epoch-checkpoint";

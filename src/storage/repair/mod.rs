@@ -77,6 +77,7 @@ pub async fn repair<P: Platform, D: Derived>(
                 problems.into_iter().map(Finding::Damage).for_each(report);
                 if has_peers {
                     held::save::<P>(&held::path(data_dir, spec.id), &log.entries).await?;
+                    log.condemn().await?;
                     waiting.push(held::path(data_dir, spec.id));
                     report(Finding::LeftToHeal(spec.name()));
                     log.mark

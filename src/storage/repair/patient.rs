@@ -14,7 +14,7 @@ use crate::storage::journal_scan::Entry;
 use crate::storage::log_recovery::recover_log;
 use crate::storage::shared::Shared;
 use crate::storage::{Damage, Derived, LogSpec, StorageError, inspect};
-use crate::types::Offset;
+use crate::types::{Offset, Position};
 
 /// One log, and what the journal's folder says of it.
 pub struct Patient<'a, P: Platform> {
@@ -36,6 +36,11 @@ impl<P: Platform> Patient<'_, P> {
         let Self { shared, spec, folder, mark, entries } = self;
         match folder.list::<P>().await? {
             Some(names) => {
+                if names.iter().any(|name| name == folder::CONDEMNED) {
+                    // It is judged anew.
+                    P::remove(&folder.0.join(folder::CONDEMNED)).await?;
+                    P::sync(&folder.0).await?;
+                }
                 let problems = self.examine(&names, !has_peers, report).await?;
                 if !problems.is_empty() {
                     return Ok(Err(problems));
@@ -88,6 +93,15 @@ impl<P: Platform> Patient<'_, P> {
             swap::recover::<P>(folder, &mark.layout, names).await?;
         }
         Ok(inspect::flaws::<P>(folder, spec.id, mark.clone(), with_notes).await)
+    }
+
+    /// Has the next start fence it, so that it is copied again.
+    pub async fn condemn(&self) -> io::Result<()> {
+        if self.folder.list::<P>().await?.is_none() {
+            return Ok(());
+        }
+        P::write(&self.folder.0.join(folder::CONDEMNED), Position(0), Vec::new()).await?;
+        P::sync(&self.folder.0).await
     }
 
     /// Rewrites its damaged segments, and derives all else from them anew.

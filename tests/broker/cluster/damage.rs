@@ -4,7 +4,7 @@ use std::fs;
 
 use super::*;
 use crate::damage::Harm;
-use crate::harness::weirlog;
+use crate::harness::{stdout_of, weirlog};
 
 #[test]
 fn a_replica_heals_after_any_harm_to_any_kind_of_file() {
@@ -41,6 +41,23 @@ fn a_replica_heals_after_any_harm_to_any_kind_of_file() {
         }
     }
     assert_same_bytes(&mut brokers, ["t-0".into()]);
+}
+
+#[test]
+fn a_replica_that_a_repair_leaves_is_copied_although_nobody_reads_it() {
+    let (net, mut brokers) = start(3, 1);
+    net.create(topic_on("t", &[1, 2], &[]));
+    (0..3).for_each(|n| _ = net.produce("t", 0, batch(&[&[n; 1000]])));
+    net.until_settled("t", 2);
+    brokers[2].end("TERM");
+    Harm::Flip.strike(&brokers[2].path("t-0/00000000000000000000.log"));
+    assert!(
+        stdout_of(weirlog().args(["repair", "--data-dir"]).arg(brokers[2].dir.path())).contains("left: t-0")
+    );
+    brokers[2].restart();
+    brokers[2].wait_for_log("a repair has left it");
+    net.until_settled("t", 2);
+    assert_same_bytes(&mut brokers[1..], ["t-0".into()]);
 }
 
 #[test]
