@@ -85,7 +85,7 @@ async fn inspect(Args { path, records, json }: Args) -> Result<ExitCode> {
     }
 
     let mut printer = Printer::new(if records { Level::Records } else { level }, json);
-    if Identity::path(&path).exists() {
+    if Identity::path(&path).exists() || metadata_floor::path(&path).exists() {
         verify_metadata(&path)
             .await
             .unwrap_or_else(|error| printer.show(Finding::Problem(format!("{error:#}"))));

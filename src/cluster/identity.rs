@@ -27,7 +27,7 @@ pub struct Identity {
 
 /// Checks the identity, the metadata log and its snapshot against their checksums. It writes nothing.
 pub async fn verify_files<P: Platform>(data_dir: &Path) -> Result<(), StorageError> {
-    ENVELOPE.load::<P>(&data_dir.join("identity")).await?;
+    Identity::load::<P>(data_dir).await?;
     quorum::verify_files::<P>(data_dir).await
 }
 

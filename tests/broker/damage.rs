@@ -244,6 +244,8 @@ fn a_repair_does_not_guess_which_node_it_has_been_given() {
     let mut broker = stopped_by("TERM", &[]);
     fs::remove_dir_all(broker.path("metadata")).unwrap();
     fs::remove_file(broker.path("identity")).unwrap();
+    let inspected = weirlog().arg("inspect").arg(broker.dir.path()).output().unwrap();
+    assert!(!inspected.status.success() && String::from_utf8_lossy(&inspected.stderr).contains("identity"));
     let refusal = repair_command(&broker).output().unwrap();
     assert!(String::from_utf8_lossy(&refusal.stderr).contains("nothing says which node this is"));
     assert!(!refusal.status.success() && !broker.path("identity").exists());
