@@ -190,7 +190,7 @@ enum Step {
     OverLimit,
 }
 
-/// One frame with its end mark, and nothing after it. The library alone also stops quietly where its input does,
+/// One frame that is not cut short, and has nothing after it. The library alone also stops quietly where its input does,
 /// but consumers do not. So it is given a fence after the body, and must stop just before that.
 struct WholeLz4<'a>(lz4_flex::frame::FrameDecoder<io::Chain<&'a [u8], &'static [u8]>>);
 

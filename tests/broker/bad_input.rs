@@ -2,6 +2,9 @@
 
 use std::io::Write;
 
+use kafka_protocol::messages::DescribeConfigsRequest;
+use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+
 use crate::harness::{Broker, eventually};
 use crate::wire::*;
 
@@ -126,6 +129,24 @@ fn a_client_that_does_not_read_a_huge_answer_is_closed_when_there_is_no_room_for
     broker.wait_for_log("it does not read its responses");
     assert!(began.elapsed().as_secs() < 55, "it was closed only by the limit for any transfer");
     assert_eq!(bystander.read("t", 0, 0).len(), 1);
+}
+
+#[test]
+fn a_long_setting_asked_for_many_times_over_makes_no_endless_answer() {
+    let (_broker, mut client) = broker_with_one_record(&[]);
+    let key = "leader.replication.throttled.replicas";
+    let list = (0..4000).map(|partition| format!("{partition}:0")).collect::<Vec<_>>().join(",");
+    client.create("long", 1, &[(key, &list)]);
+    let resources = (0..3000).map(|n| {
+        let topic =
+            DescribeConfigsResource::default().with_resource_type(2).with_resource_name("long".into());
+        topic.with_configuration_keys(Some(vec![key.into(), n.to_string().into()]))
+    });
+    let results =
+        client.call(4, &DescribeConfigsRequest::default().with_resources(resources.collect())).results;
+    let (told, refused): (Vec<_>, Vec<_>) = results.iter().partition(|result| result.error_code == 0);
+    assert_eq!((told.len() * list.len()).div_ceil(4 << 20), 8);
+    assert!(refused.iter().all(|result| result.error_code == 44));
 }
 
 #[test]

@@ -14,6 +14,8 @@ const ACLS_MAX: usize = 100_000;
 const TEXT_MAX_BYTES: usize = 2048;
 /// How many rules one deletion may look at and list, so that it does not hold up the controller's heartbeats.
 const DELETION_WORK_MAX: usize = 4 * ACLS_MAX;
+/// Once its filters have picked this much text, the rest are refused.
+const DELETION_TEXT_MAX_BYTES: usize = 8 << 20;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CreateAcls {
@@ -69,9 +71,9 @@ impl Decision for DeleteAcls {
     type Outcome = Outcomes<Vec<Acl>>;
 
     fn decide(&self, draft: &mut Draft<'_>) -> Self::Outcome {
-        let (present, mut work) = (&draft.image().acls, 0);
+        let (present, mut work, mut listed_bytes) = (&draft.image().acls, 0, 0);
         let pick = |filter: &Filter| {
-            if work > DELETION_WORK_MAX {
+            if work > DELETION_WORK_MAX || listed_bytes > DELETION_TEXT_MAX_BYTES {
                 return refuse(
                     PolicyViolation,
                     "The request's filters are too broad together; send fewer at once",
@@ -79,6 +81,7 @@ impl Decision for DeleteAcls {
             }
             let picked = present.matching(filter);
             work += if filter.name.is_some() { picked.len() } else { present.count() };
+            listed_bytes += picked.iter().map(text_bytes_in).sum::<usize>();
             Ok(picked)
         };
         let outcomes: Self::Outcome = self.filters.iter().map(pick).collect();

@@ -60,7 +60,9 @@ fn create_topics(draft: &mut Draft<'_>, wanted: &[NewTopic]) -> Outcomes<Arc<Top
             true => place(draft, &mut placer, topic)?,
             false => checked_assignments(draft, topic)?,
         };
-        draft.admit_text(0, text_bytes_of(&configs))?;
+        if !is_internal(&topic.name) {
+            draft.admit_text(0, text_bytes_of(&configs))?;
+        }
         let partitions = replicas::first_states(draft, &configs, chosen)?;
         let id = TopicId((draft.new_id)());
         let created = Arc::new(Topic { id, name: topic.name.as_str().into(), configs, partitions });

@@ -18,22 +18,33 @@ use crate::platform::Platform;
 
 /// Bounds a response. It is enough for every setting of 10,000 topics.
 const SETTINGS_MAX: usize = 400_000;
+/// For their names, values, synonyms and documentation.
+const TEXT_MAX_BYTES: usize = 32 << 20;
+/// Answers larger than this are built one at a time.
+const LARGE_BYTES: usize = 256 << 10;
 
 pub async fn describe_configs<P: Platform>(
     call: &Call<P>,
     request: DescribeConfigsRequest,
 ) -> DescribeConfigsResponse {
     let (mut results, mut seen, mut count) = (Vec::new(), BTreeSet::new(), 0);
+    let (mut text_bytes, mut turn) = (0, None);
     // Each question once, or a small request could ask for a large answer many times over.
     let is_new = |asked: &&DescribeConfigsResource| {
         seen.insert((asked.resource_type, asked.resource_name.clone(), asked.configuration_keys.clone()))
     };
     for asked in request.resources.iter().filter(is_new) {
-        let found = match count {
-            ..SETTINGS_MAX => look_up(call, asked),
-            _ => {
-                refuse(PolicyViolation, format!("One request may describe at most {SETTINGS_MAX} settings."))
-            }
+        if text_bytes > LARGE_BYTES && turn.is_none() {
+            turn = Some(call.shard.large_answer.charge(1).await);
+        }
+        let found = if count < SETTINGS_MAX && text_bytes < TEXT_MAX_BYTES {
+            look_up(call, asked)
+        } else {
+            let most = TEXT_MAX_BYTES >> 20;
+            refuse(
+                PolicyViolation,
+                format!("One request may describe at most {SETTINGS_MAX} settings, or {most} MiB."),
+            )
         };
         let mut result = DescribeConfigsResult::default()
             .with_resource_type(asked.resource_type)
@@ -45,10 +56,23 @@ pub async fn describe_configs<P: Platform>(
             }
         }
         count += result.configs.len();
+        text_bytes += result.configs.iter().map(text_bytes_of).sum::<usize>();
         results.push(result);
         P::share_core().await;
     }
     DescribeConfigsResponse::default().with_results(results)
+}
+
+fn text_bytes_of(entry: &DescribeConfigsResourceResult) -> usize {
+    let synonyms =
+        entry.synonyms.iter().flat_map(|synonym| [&synonym.name].into_iter().chain(&synonym.value));
+    [&entry.name]
+        .into_iter()
+        .chain(&entry.value)
+        .chain(&entry.documentation)
+        .chain(synonyms)
+        .map(|text| text.len())
+        .sum()
 }
 
 fn look_up<P: Platform>(call: &Call<P>, asked: &DescribeConfigsResource) -> Result<Vec<Described>, Refusal> {

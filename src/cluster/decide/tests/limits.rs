@@ -34,7 +34,10 @@ fn settings_and_acls_share_a_limit_on_their_text_as_json_has_it() {
         [error(altered), error(cluster.create(topic.clone()))]
     };
     assert_eq!(attempt(&mut cluster), [Some(ResponseError::PolicyViolation); 2]);
-    cluster.decide(DeleteAcls { filters: vec![Filter::default()] });
+    let internal = NewTopic { name: OFFSETS_TOPIC.into(), ..topic.clone() };
+    assert_eq!(error(cluster.create(internal)), None);
+    let deletions = cluster.decide(DeleteAcls { filters: vec![Filter::default(); 2] });
+    assert!(deletions.into_iter().map(error).eq([None, Some(ResponseError::PolicyViolation)]));
     assert_eq!(attempt(&mut cluster), [None; 2]);
     assert_eq!(Image::from(StoredImage::from(&cluster.image)), cluster.image);
 }
