@@ -64,10 +64,10 @@ impl<P: Network> Shard<P> {
     /// Deletes replicas that the metadata no longer gives this broker.
     pub async fn remove(self: Rc<Self>, ids: Vec<PartitionId>) -> io::Result<()> {
         let partitions: Vec<_> = ids.iter().filter_map(|id| self.partition(*id).ok()).collect();
-        partitions.iter().for_each(|partition| self.assign(partition.id(), None));
+        let whole = self.end_roles(&partitions);
         ids.iter().for_each(|id| drop(self.partitions.borrow_mut().remove(id)));
         self.remember_traffic(&partitions);
-        join_all(partitions.iter().map(|partition| partition.until_whole())).await;
+        whole.await;
         for (drive, store) in self.stores.iter().enumerate() {
             let own: Vec<_> =
                 partitions.iter().filter(|it| self.drive_of(it) == drive).map(|it| it.id()).collect();
@@ -76,6 +76,12 @@ impl<P: Network> Shard<P> {
             }
         }
         Ok(())
+    }
+
+    /// Ends them at once. The result completes when no log has a cut under way.
+    fn end_roles(self: &Rc<Self>, partitions: &[Rc<Partition<P>>]) -> impl Future {
+        partitions.iter().for_each(|partition| self.assign(partition.id(), None));
+        join_all(partitions.iter().map(|partition| partition.until_whole()))
     }
 
     fn remember_traffic(&self, leaving: &[Rc<Partition<P>>]) {
@@ -88,9 +94,7 @@ impl<P: Network> Shard<P> {
 
     /// Leaves the files as a clean stop does. The connections must have ended.
     pub async fn close(self: Rc<Self>) -> io::Result<()> {
-        let partitions = self.partitions();
-        partitions.iter().for_each(|partition| self.assign(partition.id(), None));
-        join_all(partitions.iter().map(|partition| partition.until_whole())).await;
+        self.end_roles(&self.partitions()).await;
         join_all(self.stores.iter().map(|store| store.close())).await.into_iter().collect()
     }
 }

@@ -77,10 +77,12 @@ impl Run {
         assert!(acknowledged > 0, "no write succeeded");
         cluster.workload.history.replace(history);
 
-        let ranges = self.committed_ranges();
+        // Damage that comes to light during the stop empties its replica, which is then no longer tainted.
+        let (ranges, tainted) = (self.committed_ranges(), cluster.tainted.borrow().clone());
         cluster.hosts.iter().for_each(|host| host.terminate());
         let running = || cluster.hosts.iter().find(|host| host.process().is_some());
         until(|| running().map(|host| format!("node {} does not stop", host.id))).await;
+        cluster.tainted.borrow_mut().extend(tainted);
         files::compare(cluster, &ranges);
         Summary { trace: Sim::trace(), acknowledged, transactions, struck: nemesis.struck.take() }
     }

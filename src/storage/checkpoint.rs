@@ -48,6 +48,8 @@ pub struct Mark {
 pub struct Checkpoint {
     /// Drawn at random at each start, and unknown to clients.
     pub run: u64,
+    /// In `start.checkpoint`, how many shards the run has. Each has a `JournalCount`.
+    pub shards: usize,
     pub covered: Covered,
     /// Logs that were removed in this run, whose marks in `start.checkpoint` no longer count.
     pub removed: BTreeSet<PartitionId>,
@@ -76,6 +78,7 @@ impl Checkpoint {
     pub async fn save<P: Platform>(&self, path: &Path) -> io::Result<()> {
         let mut out = Vec::new();
         out.put_u64(self.run);
+        out.put_u32(self.shards as u32);
         out.put_u64(self.covered.released);
         out.put_u32(self.covered.void.len() as u32);
         for (id, through) in &self.covered.void {
@@ -135,7 +138,8 @@ impl Checkpoint {
     }
 
     fn decode(bytes: &mut &[u8]) -> Result<Self, TryGetError> {
-        let (run, released) = (bytes.try_get_u64()?, bytes.try_get_u64()?);
+        let (run, shards, released) =
+            (bytes.try_get_u64()?, bytes.try_get_u32()? as usize, bytes.try_get_u64()?);
         let void = take_list(bytes, |bytes| Ok((PartitionId::take(bytes)?, bytes.try_get_u64()?)))?;
         let (removed, unfinished) =
             (take_list(bytes, |it| PartitionId::take(it))?, take_list(bytes, |it| PartitionId::take(it))?);
@@ -149,7 +153,7 @@ impl Checkpoint {
             let mark: &mut Mark = marks.get_mut(&PartitionId::take(bytes)?).ok_or(unknown)?;
             take_transactions(bytes, &mut mark.layout)?;
         }
-        Ok(Self { run, covered: Covered { released, void }, removed, unfinished, marks })
+        Ok(Self { run, shards, covered: Covered { released, void }, removed, unfinished, marks })
     }
 }
 

@@ -4,6 +4,7 @@ use std::fmt::Write;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use super::Damage;
 use super::layout::Layout;
 use crate::platform::{Platform, read_if_present};
 use crate::types::{LeaderEpoch, Offset, Position, TopicId};
@@ -43,6 +44,14 @@ pub fn segment_bases(names: &[String]) -> impl Iterator<Item = Offset> {
 }
 
 impl Folder {
+    /// `names` are its own.
+    pub fn refuse_if_condemned(&self, names: &[String]) -> Result<(), Damage> {
+        match names.iter().any(|name| name == CONDEMNED) {
+            true => Err(Damage::whole(&self.0, "a repair has left it to be copied from another replica")),
+            false => Ok(()),
+        }
+    }
+
     /// The names in the folder, or `None` if it is missing.
     pub async fn list<P: Platform>(&self) -> io::Result<Option<Vec<String>>> {
         match P::list(&self.0).await {

@@ -71,9 +71,9 @@ pub fn parse_name(name: &str) -> Option<(usize, usize)> {
     Some((shard.parse().ok()?, file.parse().ok()?))
 }
 
-/// Every shard that has left anything among the `names` in `dir`, with its journal files.
-pub fn files_by_shard(dir: &Path, names: &[String]) -> BTreeMap<usize, Vec<PathBuf>> {
-    let mut journals: BTreeMap<usize, Vec<PathBuf>> = BTreeMap::new();
+/// The last run's `shards`, and any other that has left something among the `names` in `dir`, with their journal files.
+pub fn files_by_shard(dir: &Path, names: &[String], shards: usize) -> BTreeMap<usize, Vec<PathBuf>> {
+    let mut journals: BTreeMap<_, _> = (0..shards).map(|shard| (shard, Vec::new())).collect();
     for name in names {
         if let Some((shard, _)) = parse_name(name) {
             journals.entry(shard).or_default().push(dir.join(name));

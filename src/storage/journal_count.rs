@@ -1,6 +1,7 @@
 //! How many journal files a shard has. Without it, a deleted file would look like a journal with no commit.
 //!
-//! A file is counted before its first commit, and stops being counted before it is removed.
+//! A file is counted before its first commit, and stops being counted before it is removed. A shard has a
+//! count before `start.checkpoint` says that it runs, so a deleted count is noticed too.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -35,10 +36,20 @@ impl JournalCount {
         ENVELOPE.save::<P>(&path(data_dir, shard), &payload).await
     }
 
-    /// Reads a shard's count, and checks that every counted file is there and whole.
-    pub async fn verified<P: Platform>(data_dir: &Path, shard: usize) -> Result<Self, StorageError> {
+    /// Reads a shard's count, and checks that every counted file is there and whole. The last run had so many `shards`.
+    pub async fn verified<P: Platform>(
+        data_dir: &Path,
+        shard: usize,
+        shards: usize,
+    ) -> Result<Option<Self>, StorageError> {
         let own = path(data_dir, shard);
-        let Some(mut payload) = ENVELOPE.load::<P>(&own).await? else { return Ok(Self::default()) };
+        let Some(mut payload) = ENVELOPE.load::<P>(&own).await? else {
+            return if shard < shards {
+                Err(Damage::whole(&own, "the file is missing").into())
+            } else {
+                Ok(None)
+            };
+        };
         let mut number = || payload.try_get_u32().map_err(|_| Damage::whole(&own, "it ends too soon"));
         let count = Self { files: number()? as usize, file_bytes: number()? as usize };
         for file in (0..count.files).map(|file| file_path(data_dir, shard, file)) {
@@ -50,6 +61,6 @@ impl JournalCount {
             };
             return Err(Damage::whole(&file, problem).into());
         }
-        Ok(count)
+        Ok(Some(count))
     }
 }

@@ -51,9 +51,7 @@ pub async fn recover_log<P: Platform, D: Derived>(
     let derived = derived.ok_or_else(|| Damage::whole(&folder.0, "its producer state cannot be read"))?;
     let mut names =
         folder.list::<P>().await?.ok_or_else(|| Damage::whole(&folder.0, "the folder is missing"))?;
-    if names.iter().any(|name| name == folder::CONDEMNED) {
-        return Err(Damage::whole(&folder.0, "a repair has left it to be copied from another replica").into());
-    }
+    folder.refuse_if_condemned(&names)?;
     if swap::recover::<P>(&folder, &layout, &names).await? {
         names = P::list(&folder.0).await?;
     }

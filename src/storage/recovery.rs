@@ -8,6 +8,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use futures_util::future::try_join_all;
 use futures_util::{StreamExt, stream};
 use uuid::Uuid;
 
@@ -63,12 +64,13 @@ pub async fn recover<P: Platform, D: Derived>(
     P::sync(data_dir).await?;
     P::sync(&dir).await?;
     let names = P::list(&dir).await?;
-    let journals = journal::files_by_shard(&dir, &names);
-    let start = load_start::<P>(data_dir, !journals.is_empty(), !specs.is_empty()).await?;
+    let start = load_start::<P>(data_dir, &names, !specs.is_empty()).await?;
     let (marks_lost, mut start) = (start.is_none(), start.unwrap_or_default());
+    let journals = journal::files_by_shard(&dir, &names, start.shards);
     let mut counts = BTreeMap::new();
     for &shard in journals.keys() {
-        counts.insert(shard, JournalCount::verified::<P>(data_dir, shard).await?);
+        counts
+            .extend(JournalCount::verified::<P>(data_dir, shard, start.shards).await?.map(|it| (shard, it)));
     }
     let clean_from = clean_stop::take::<P>(data_dir).await?;
     let covered = start.add_shards::<P>(data_dir, journals.keys().copied()).await?;
@@ -96,7 +98,11 @@ pub async fn recover<P: Platform, D: Derived>(
 
     let marks = replay.logs.iter().filter_map(|(id, log)| Some((*id, log.mark.clone()?))).collect();
     let run = P::random();
-    Checkpoint { run, marks, ..Checkpoint::default() }.save::<P>(&checkpoint::start_path(data_dir)).await?;
+    let uncounted = (0..shards).filter(|shard| !counts.contains_key(shard));
+    try_join_all(uncounted.map(|shard| JournalCount::default().save::<P>(data_dir, shard))).await?;
+    Checkpoint { run, shards, marks, ..Checkpoint::default() }
+        .save::<P>(&checkpoint::start_path(data_dir))
+        .await?;
     for (id, _) in replay.logs.iter().filter(|(_, log)| log.damage.is_some()) {
         replay.held.remove(&held::path(data_dir, *id));
     }
@@ -135,13 +141,14 @@ pub(super) async fn finish_revisions<P: Platform>(
 
 async fn load_start<P: Platform>(
     data_dir: &Path,
-    has_journals: bool,
+    names: &[String],
     has_logs: bool,
 ) -> Result<Option<Checkpoint>, StorageError> {
     let path = checkpoint::start_path(data_dir);
+    let has_run = |name: &String| journal::parse_name(name).is_some() || checkpoint::shard_of(name).is_some();
     match Checkpoint::load::<P>(&path).await? {
         Some(start) => Ok(Some(start)),
-        None if has_journals => Err(Damage::whole(&path, "the file is missing").into()),
+        None if names.iter().any(has_run) => Err(Damage::whole(&path, "the file is missing").into()),
         None => {
             if has_logs {
                 let dir = journal_dir(data_dir);

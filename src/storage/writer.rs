@@ -4,6 +4,7 @@
 //! is synced and trimmed before the next one exists, so only the last can have a torn tail.
 
 use std::io;
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use super::Log;
@@ -58,6 +59,13 @@ impl Frontier {
             listed_epoch: None,
         }
     }
+}
+
+/// Writes a segment's pending entries to the files that `path` gives for each extension.
+pub async fn store_indexes<P: Platform>(segment: &Segment, path: impl Fn(&str) -> PathBuf) -> io::Result<()> {
+    segment.offsets.store::<P>(&path(OFFSET_INDEX)).await?;
+    segment.times.store::<P>(&path(TIME_INDEX)).await?;
+    segment.aborted.store::<P>(&path(ABORTED_INDEX)).await
 }
 
 /// The right to change a log's files.
@@ -217,9 +225,7 @@ impl<P: Platform> Writer<'_, P> {
 
     /// Stores the pending index entries of `copy`, a segment as it was at some time since they were last stored.
     pub async fn store_index(&self, copy: &mut Segment) -> io::Result<()> {
-        copy.offsets.store::<P>(&self.log.folder.file(copy.base, OFFSET_INDEX)).await?;
-        copy.times.store::<P>(&self.log.folder.file(copy.base, TIME_INDEX)).await?;
-        copy.aborted.store::<P>(&self.log.folder.file(copy.base, ABORTED_INDEX)).await?;
+        store_indexes::<P>(copy, |extension| self.log.folder.file(copy.base, extension)).await?;
         let layout = &mut self.log.state.borrow_mut().layout;
         let index = layout.index_of(copy.base);
         layout.segments[index].mark_stored(copy);

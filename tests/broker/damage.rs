@@ -23,16 +23,21 @@ impl Harm {
     pub const ALL: [Self; 3] = [Self::Flip, Self::Truncate, Self::Delete];
 
     pub fn strike(self, path: &Path) {
-        let mut bytes = fs::read(path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
+        let size = fs::metadata(path).unwrap_or_else(|error| panic!("{}: {error}", path.display())).len();
         // A journal's first commit, or else the middle.
-        let at = if path.extension().is_some_and(|it| it == "journal") { 60 } else { bytes.len() / 2 };
+        let at = if path.extension().is_some_and(|it| it == "journal") { 60 } else { size / 2 };
         match self {
-            Self::Flip => bytes[at] ^= 1,
-            Self::Truncate => bytes.truncate(at),
-            Self::Delete => return fs::remove_file(path).unwrap(),
+            Self::Flip => flip_a_bit(path, at as usize),
+            Self::Truncate => fs::File::options().write(true).open(path).unwrap().set_len(at).unwrap(),
+            Self::Delete => fs::remove_file(path).unwrap(),
         }
-        fs::write(path, bytes).unwrap();
     }
+}
+
+pub fn flip_a_bit(path: &Path, at: usize) {
+    let mut bytes = fs::read(path).unwrap();
+    bytes[at] ^= 1;
+    fs::write(path, bytes).unwrap();
 }
 
 fn copy_dir(from: &Path, to: &Path) {
@@ -62,7 +67,7 @@ fn stopped_by(signal: &str, overrides: &[&str]) -> Broker {
     broker
 }
 
-fn repair_command(broker: &Broker) -> Command {
+pub fn repair_command(broker: &Broker) -> Command {
     let mut command = weirlog();
     command.arg("repair").args(broker.overrides.iter().flat_map(|pair| ["--override", pair]));
     if !broker.overrides.iter().any(|pair| pair.starts_with("log.dirs=")) {
@@ -199,15 +204,18 @@ fn damage_to_a_shared_file_is_named_or_harmless_and_a_repair_keeps_every_record(
 
 #[test]
 fn a_damaged_journal_stops_the_start_after_a_crash_and_a_repair_takes_its_later_commits() {
-    let mut broker = stopped_by("TERM", &[]);
     // No checkpoint may come between the records and the kill. The more logs have changed, the longer it waits.
-    broker.shards = 1;
-    broker.restart();
-    let mut client = broker.client();
-    (0..70).for_each(|n| assert_eq!(client.produce(&format!("empty{n}"), 0, batch(&[b"a"])), (0, 0)));
-    broker.end("KILL");
-    Harm::Flip.strike(&broker.path("journal/shard-0-0.journal"));
-    let Err(refusal) = broker.try_restart() else { return eprintln!("skipped: a checkpoint came first") };
+    let attempt = |_| {
+        let mut broker = stopped_by("TERM", &[]);
+        broker.shards = 1;
+        broker.restart();
+        let mut client = broker.client();
+        (0..70).for_each(|n| assert_eq!(client.produce(&format!("empty{n}"), 0, batch(&[b"a"])), (0, 0)));
+        broker.end("KILL");
+        Harm::Flip.strike(&broker.path("journal/shard-0-0.journal"));
+        broker.try_restart().err().map(|refusal| (broker, refusal))
+    };
+    let (mut broker, refusal) = (0..8).find_map(attempt).expect("it started every time");
     assert!(refusal.contains("shard-0-0.journal is damaged at byte 0"), "{refusal}");
     let report = repair(&broker);
     assert!(report.contains("lost: any partition"), "{report}");
@@ -215,6 +223,21 @@ fn a_damaged_journal_stops_the_start_after_a_crash_and_a_repair_takes_its_later_
     broker.restart();
     let counts = (0..70).map(|n| broker.client().read(&format!("empty{n}"), 0, 0).len());
     assert!(counts.eq([0].into_iter().chain([1; 69])));
+}
+
+#[test]
+fn a_shard_that_has_lost_all_its_files_in_a_crash_stops_the_start_and_a_repair_owns_up() {
+    let mut broker = stopped_by("KILL", &[]);
+    for file in broker.path("journal").read_dir().unwrap().map(Result::unwrap) {
+        if file.file_name().to_str().unwrap().starts_with("shard-1") {
+            fs::remove_file(file.path()).unwrap();
+        }
+    }
+    let refusal = broker.try_restart().unwrap_err();
+    assert!(refusal.contains("shard-1.count is damaged"), "{refusal}");
+    let report = repair(&broker);
+    assert!(report.contains("lost: any partition"), "{report}");
+    assert_repaired(&mut broker, &report);
 }
 
 #[test]

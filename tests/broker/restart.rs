@@ -98,9 +98,8 @@ fn a_damaged_partition_is_named_and_refused_while_the_others_serve() {
     }
     broker.end("TERM");
     let segment = broker.path("t-0/00000000000000000000.log");
-    let mut bytes = fs::read(&segment).unwrap();
-    bytes[68] ^= 1;
-    fs::write(&segment, &bytes).unwrap();
+    crate::damage::flip_a_bit(&segment, 68);
+    let bytes = fs::read(&segment).unwrap();
     broker.restart();
     let mut client = broker.client();
     let partitions = client.fetch(&fetch_request("t", &[(0, 0), (1, 0)]));

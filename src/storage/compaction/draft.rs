@@ -6,8 +6,9 @@ use super::plan::Group;
 use super::{Halt, swap};
 use crate::platform::{BLOCK_BYTES, DirectFile, Platform, Writes};
 use crate::record::BatchHeader;
-use crate::storage::folder::{ABORTED_INDEX, LOG, OFFSET_INDEX, TIME_INDEX};
+use crate::storage::folder::LOG;
 use crate::storage::layout::Segment;
+use crate::storage::writer::store_indexes;
 use crate::storage::{AbortedEntry, Log};
 use crate::types::Position;
 
@@ -74,10 +75,10 @@ impl<'a, P: Platform> Draft<'a, P> {
         file.sync().await?;
         segment.index_time();
         let _files = log.hold_files().await.ok_or(Halt::Unread)?;
-        let path = |extension| swap::path(&log.folder, segment.base, segment.generation, extension);
-        segment.offsets.store::<P>(&path(OFFSET_INDEX)).await?;
-        segment.times.store::<P>(&path(TIME_INDEX)).await?;
-        segment.aborted.store::<P>(&path(ABORTED_INDEX)).await?;
+        store_indexes::<P>(&segment, |extension| {
+            swap::path(&log.folder, segment.base, segment.generation, extension)
+        })
+        .await?;
         segment.mark_stored(&segment.clone());
         P::sync(&log.folder.0).await?;
         Ok(segment)

@@ -133,7 +133,7 @@ impl<'a> Inspector<'a> {
         let (dir, path) = (journal_dir(data_dir), checkpoint::start_path(data_dir));
         let mut start =
             Checkpoint::load::<P>(&path).await?.ok_or_else(|| Damage::whole(&path, "the file is missing"))?;
-        let journals = journal::files_by_shard(&dir, &P::list(&dir).await?);
+        let journals = journal::files_by_shard(&dir, &P::list(&dir).await?, start.shards);
         let covered = start.add_shards::<P>(data_dir, journals.keys().copied()).await?;
         let key = |id: PartitionId| (id.topic.to_string(), id.index);
         let settled = start.marks.into_iter().filter(|(id, _)| !start.unfinished.contains(id));
@@ -141,7 +141,7 @@ impl<'a> Inspector<'a> {
         self.unfinished.extend(start.unfinished.into_iter().map(key));
         let read = async |path: &Path, bytes| Ok(P::read(path, Position(0), bytes).await?.into());
         for (shard, files) in &journals {
-            JournalCount::verified::<P>(data_dir, *shard).await?;
+            JournalCount::verified::<P>(data_dir, *shard, start.shards).await?;
             let entries = journal_scan::scan::<P>(files, start.run, &covered[shard], read).await?;
             self.journaled.extend(entries.into_iter().map(|(id, entries)| (key(id), entries)));
         }

@@ -19,6 +19,9 @@ impl Inspector<'_> {
                 "{folder} is being truncated or removed, which a start finishes, so it is not read"
             )));
         }
+        if let Err(damage) = folder.refuse_if_condemned(&names) {
+            self.problem(damage);
+        }
         let mark = self.marks.remove(&key);
         let mut layout = mark.as_ref().map(|mark| &mark.layout);
         let mut bases: Vec<_> = folder::segment_bases(&names).collect();

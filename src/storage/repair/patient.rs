@@ -36,7 +36,7 @@ impl<P: Platform> Patient<'_, P> {
         let Self { shared, spec, folder, mark, entries } = self;
         match folder.list::<P>().await? {
             Some(names) => {
-                if names.iter().any(|name| name == folder::CONDEMNED) {
+                if folder.refuse_if_condemned(&names).is_err() {
                     // It is judged anew.
                     P::remove(&folder.0.join(folder::CONDEMNED)).await?;
                     P::sync(&folder.0).await?;

@@ -28,8 +28,10 @@ impl Remains {
         let (mut remains, dir) = (Self::default(), journal_dir(data_dir));
         P::create_dir(&dir).await?;
         P::sync(data_dir).await?;
-        let journals = journal::files_by_shard(&dir, &P::list(&dir).await?);
-        let (run, covered) = remains.read_checkpoints::<P>(data_dir, journals.keys().copied()).await?;
+        let names = P::list(&dir).await?;
+        let (run, covered) = remains.read_checkpoints::<P>(data_dir, &names).await?;
+        let shards = remains.last.shards;
+        let journals = journal::files_by_shard(&dir, &names, shards);
         for spec in specs.iter().filter(|spec| !remains.last.unfinished.contains(&spec.id)) {
             let held = StorageError::noting(
                 held::load::<P>(&held::path(data_dir, spec.id)).await,
@@ -42,7 +44,7 @@ impl Remains {
         let read = async |path: &Path, bytes| Ok(P::read(path, Position(0), bytes).await?.into());
         let mut damage = Vec::new();
         for (shard, files) in &journals {
-            StorageError::noting(JournalCount::verified::<P>(data_dir, *shard).await, &mut damage)?;
+            StorageError::noting(JournalCount::verified::<P>(data_dir, *shard, shards).await, &mut damage)?;
             let covered = covered.get(shard);
             let mut found = None;
             if let Some((run, covered)) = run.zip(covered) {
@@ -60,10 +62,9 @@ impl Remains {
                 .for_each(|(id, entries)| remains.entries.entry(id).or_default().extend(entries));
         }
         remains.entries.values_mut().for_each(|entries| entries.sort_by_key(|entry| entry.after));
-        let is_to_commits = |damage: &Damage| damage.path.extension().is_some_and(|kind| kind == "journal");
+        remains.entries_lost |= !damage.is_empty() && !clean_stop::is_marked::<P>(data_dir).await;
         remains.entries_lost |=
-            damage.iter().any(is_to_commits) && !clean_stop::is_marked::<P>(data_dir).await;
-        remains.entries_lost |= remains.marks_lost && journals.is_empty() && !specs.is_empty();
+            remains.marks_lost && journals.values().all(Vec::is_empty) && !specs.is_empty();
         remains.damage.extend(damage);
         Ok(remains)
     }
@@ -72,14 +73,15 @@ impl Remains {
     async fn read_checkpoints<P: Platform>(
         &mut self,
         data_dir: &Path,
-        shards: impl Iterator<Item = usize>,
+        names: &[String],
     ) -> Result<(Option<u64>, BTreeMap<usize, Covered>), StorageError> {
         let path = checkpoint::start_path(data_dir);
         let missing = || Damage::whole(&path, "the file is missing").into();
         let start = Checkpoint::load::<P>(&path).await.and_then(|start| start.ok_or_else(missing));
         let start = StorageError::noting(start, &mut self.damage)?;
         let mut own = BTreeMap::new();
-        for shard in shards {
+        let shards = start.as_ref().map_or(0, |start| start.shards);
+        for shard in journal::files_by_shard(&journal_dir(data_dir), names, shards).into_keys() {
             let loaded = Checkpoint::load::<P>(&checkpoint::shard_path(data_dir, shard)).await;
             own.extend(StorageError::noting(loaded, &mut self.damage)?.map(|it| (shard, it)));
         }

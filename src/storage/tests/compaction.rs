@@ -140,7 +140,9 @@ fn a_deleted_key_stays_deleted_whenever_retention_overtakes_a_pass() {
             // The first three segments merge, and the tombstone is in the next group.
             log.set_config(Arc::new(TopicConfig { segment_bytes: 2950, ..setup.config }));
             let overtake = async {
-                while !Sim::list(Path::new("/t-0")).await.unwrap().concat().contains("swap") {}
+                while !Sim::with_disk(|disk| disk.names("/t-0").concat().contains("swap")) {
+                    Sim::sleep(Duration::from_micros(50)).await;
+                }
                 Sim::sleep(Duration::from_micros(delay_us)).await;
                 log.advance_start(Offset(1));
                 running.stores[0].checkpoint().await.unwrap();
@@ -159,7 +161,7 @@ fn a_deleted_key_stays_deleted_whenever_retention_overtakes_a_pass() {
 
 #[test]
 fn a_record_outlives_its_successor_whenever_a_truncation_overtakes_a_pass() {
-    let outcomes = (0..40_000).step_by(1000).map(|delay_us| {
+    let outcomes = (0..250_000).step_by(1000).map(|delay_us| {
         let mut setup = compacted();
         setup.config.segment_bytes = 1000;
         let overtaken = Rc::new(Cell::new(false));

@@ -120,19 +120,36 @@ fn damage_to_an_acknowledged_commit_or_a_checkpoint_stops_the_start() {
 }
 
 #[test]
-fn a_missing_or_shortened_journal_file_stops_the_start_until_its_count_is_deleted() {
+fn a_missing_or_shortened_journal_file_stops_the_start_even_if_its_count_is_gone_too() {
+    const COUNT: &str = "/journal/shard-0.count";
     let whole = Setup::default().on_new_disk(async |running| produce(&running.logs[0], 3, 10).await);
-    let remove = |disk, path: &'static str| Sim::run(1, disk, Sim::remove(Path::new(path))).1;
-    let mut short = whole.clone();
+    let (mut missing, mut short) = (whole.clone(), whole);
+    missing.delete(JOURNAL);
     short.tamper(JOURNAL, |file| file.truncate(4096));
-    for (disk, kept) in [(remove(whole, JOURNAL), 0), (short, 1)] {
-        let disk = Setup::default().restart(disk, async |running| {
-            assert!(running.err().unwrap().to_string().starts_with(&format!("{JOURNAL} is damaged")));
-        });
-        Setup::default().restart(remove(disk, "/journal/shard-0.count"), async move |running| {
-            assert_whole(&running.unwrap().logs[0], kept).await;
-        });
+    for mut disk in [missing, short] {
+        for path in [JOURNAL, COUNT] {
+            Setup::default().restart(disk.clone(), async move |running| {
+                assert!(running.err().unwrap().to_string().starts_with(&format!("{path} is damaged")));
+            });
+            disk.delete(COUNT);
+        }
     }
+}
+
+#[test]
+fn producer_state_that_cannot_be_read_fences_only_its_partition() {
+    let marked = two_partitions().restart(settled_disk(), async |_| {});
+    let (_, disk) = Sim::run(1, marked, async {
+        let path = checkpoint::start_path(Path::new("/"));
+        let mut start = checkpoint::Checkpoint::load::<Sim>(&path).await.unwrap().unwrap();
+        start.marks.first_entry().unwrap().get_mut().derived.truncate(3);
+        start.save::<Sim>(&path).await.unwrap();
+    });
+    two_partitions().restart(disk, async |running| {
+        let logs = running.unwrap().logs;
+        assert!(logs[0].damage().unwrap().problem.contains("producer state"));
+        assert_whole(&logs[1], 3).await;
+    });
 }
 
 #[test]

@@ -302,9 +302,12 @@ fn explore(seed: u64, omission: Omission) -> Result<usize, String> {
     Ok(cuts)
 }
 
+/// The same for both tests, so that the first shows an omission to be the cause of a failure in the second.
+const SEEDS: std::ops::Range<u64> = 0..100;
+
 #[test]
 fn a_crash_at_any_step_leaves_a_log_as_before_or_after_its_revision() {
-    explore_seeds(0..50, |seed| explore(seed, Omission::default()));
+    explore_seeds(SEEDS, |seed| explore(seed, Omission::default()));
 }
 
 #[test]
@@ -324,6 +327,6 @@ fn leaving_out_any_fence_is_caught() {
         ("syncing a cut index", sync(|path| path.extension().is_some_and(|kind| kind == "timeindex"))),
     ];
     for (kind, omission) in omissions {
-        assert!((0..100).any(|seed| explore(seed, omission).is_err()), "nothing missed {kind}");
+        assert!(SEEDS.into_iter().any(|seed| explore(seed, omission).is_err()), "nothing missed {kind}");
     }
 }

@@ -55,7 +55,9 @@ impl Derived for Seen {
     }
 
     fn decode(bytes: &[u8]) -> Option<Self> {
-        Some(Self(bytes.chunks(16).map(|mut batch| batch.get_i64()..batch.get_i64()).collect()))
+        let batches =
+            bytes.chunks(16).map(|mut batch| Some(batch.try_get_i64().ok()?..batch.try_get_i64().ok()?));
+        batches.collect::<Option<_>>().map(Self)
     }
 }
 

@@ -3,8 +3,8 @@
 use std::fs;
 
 use super::*;
-use crate::damage::Harm;
-use crate::harness::{stdout_of, weirlog};
+use crate::damage::{Harm, repair_command};
+use crate::harness::stdout_of;
 
 #[test]
 fn a_replica_heals_after_any_harm_to_any_kind_of_file() {
@@ -26,7 +26,7 @@ fn a_replica_heals_after_any_harm_to_any_kind_of_file() {
         harm.strike(&broker.path(file));
         if broker.try_restart().is_err() {
             assert!(!file.starts_with("t-0"));
-            let repair = weirlog().args(["repair", "--data-dir"]).arg(broker.dir.path()).output().unwrap();
+            let repair = repair_command(broker).output().unwrap();
             assert_eq!(repair.status.success(), file != "metadata/log" && file != "identity", "{repair:?}");
             if !repair.status.success() {
                 assert!(String::from_utf8_lossy(&repair.stderr).contains("start it on empty ones"));
@@ -43,17 +43,20 @@ fn a_replica_heals_after_any_harm_to_any_kind_of_file() {
     assert_same_bytes(&mut brokers, ["t-0".into()]);
 }
 
-#[test]
-fn a_replica_that_a_repair_leaves_is_copied_although_nobody_reads_it() {
-    let (net, mut brokers) = start(3, 1);
+fn three_records_on_nodes_1_and_2() -> (Addresses, Vec<Broker>) {
+    let (net, brokers) = start(3, 1);
     net.create(topic_on("t", &[1, 2], &[]));
     (0..3).for_each(|n| _ = net.produce("t", 0, batch(&[&[n; 1000]])));
     net.until_settled("t", 2);
+    (net, brokers)
+}
+
+#[test]
+fn a_replica_that_a_repair_leaves_is_copied_although_nobody_reads_it() {
+    let (net, mut brokers) = three_records_on_nodes_1_and_2();
     brokers[2].end("TERM");
     Harm::Flip.strike(&brokers[2].path("t-0/00000000000000000000.log"));
-    assert!(
-        stdout_of(weirlog().args(["repair", "--data-dir"]).arg(brokers[2].dir.path())).contains("left: t-0")
-    );
+    assert!(stdout_of(&mut repair_command(&brokers[2])).contains("left: t-0"));
     brokers[2].restart();
     brokers[2].wait_for_log("a repair has left it");
     net.until_settled("t", 2);
@@ -62,16 +65,13 @@ fn a_replica_that_a_repair_leaves_is_copied_although_nobody_reads_it() {
 
 #[test]
 fn when_every_replica_is_damaged_the_last_can_be_repaired_and_the_others_copy_it() {
-    let (net, mut brokers) = start(3, 1);
-    net.create(topic_on("t", &[1, 2], &[]));
-    (0..3).for_each(|n| _ = net.produce("t", 0, batch(&[&[n; 1000]])));
-    net.until_settled("t", 2);
+    let (net, mut brokers) = three_records_on_nodes_1_and_2();
     for node in [2, 1] {
         brokers[node].end("TERM");
         Harm::Flip.strike(&brokers[node].path("t-0/00000000000000000000.log"));
     }
     let repair = |flags: &[&str]| {
-        let output = weirlog().args(["repair", "--data-dir"]).arg(brokers[1].dir.path()).args(flags).output();
+        let output = repair_command(&brokers[1]).args(flags).output();
         String::from_utf8(output.unwrap().stdout).unwrap()
     };
     assert!(repair(&[]).contains("left: t-0"));

@@ -111,10 +111,7 @@ fn a_new_leader_knows_the_committed_offsets_and_the_producers() {
 
 /// In the first batch of `t-0`.
 fn flip_a_bit(broker: &Broker) {
-    let segment = broker.path("t-0/00000000000000000000.log");
-    let mut bytes = std::fs::read(&segment).unwrap();
-    bytes[70] ^= 1;
-    std::fs::write(segment, bytes).unwrap();
+    crate::damage::flip_a_bit(&broker.path("t-0/00000000000000000000.log"), 70);
 }
 
 #[test]
