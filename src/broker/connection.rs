@@ -16,7 +16,7 @@ use bytes::Bytes;
 use futures_lite::future::{BoxedLocal, or, poll_once};
 use kafka_protocol::messages::ApiKey;
 
-use super::api::{self, Client, Reply};
+use super::api::{self, Client, Reply, SMALL_ANSWER_BYTES};
 use super::login::{self, Login};
 use super::replication;
 use super::request_memory::ELEMENT_OVERHEAD_BYTES;
@@ -42,8 +42,6 @@ const TRANSFER_LIMIT: Duration = Duration::from_secs(60);
 const CONTENDED_MIN_BYTES_PER_S: usize = 32 << 10;
 /// Replies that are ready go out in one write, until they come to this.
 const COALESCE_BYTES: usize = 64 << 10;
-/// What a slow client may hold outside every budget.
-const STALLED_PRIVATE_MAX_BYTES: usize = 128 << 10;
 
 #[derive(Debug, thiserror::Error)]
 enum End {
@@ -316,25 +314,37 @@ impl<P: Network, S: Stream> Connection<P, S> {
         }
     }
 
+    /// `None` if the client is too slow, which is sooner while the memory is wanted.
+    async fn send_large(&self, bytes: &mut Gathered, private_bytes: usize) -> Option<std::io::Result<()>> {
+        let large = &self.shard.large_responses;
+        let patience = if large.used() > large.limit() { CROWDED_PATIENCE } else { PATIENCE };
+        let _charge = large.force(private_bytes);
+        let in_the_way = async {
+            self.shard.inventories.until_wanted().await;
+            P::sleep(CROWDED_PATIENCE).await;
+            None
+        };
+        or(timeout::<P, _>(patience, bytes.send(&self.stream)), in_the_way).await
+    }
+
     async fn flush(&self, out: &mut Outgoing) -> Result<(), End> {
         let (answered, private_bytes) = (out.charges.len(), std::mem::take(&mut out.private_bytes));
         if answered == 0 {
             return Ok(());
         }
 
-        let (large, mut patience) = (&self.shard.large_responses, PATIENCE);
-        if private_bytes > STALLED_PRIVATE_MAX_BYTES {
-            patience = if large.used() > large.limit() { CROWDED_PATIENCE } else { PATIENCE };
-            out.charges.push(large.force(private_bytes));
-        }
-        let mut sent = timeout::<P, _>(patience, out.bytes.send(&self.stream)).await;
+        let mut sent = if private_bytes > SMALL_ANSWER_BYTES {
+            Box::pin(self.send_large(&mut out.bytes, private_bytes)).await
+        } else {
+            timeout::<P, _>(PATIENCE, out.bytes.send(&self.stream)).await
+        };
         out.charges.clear();
         if sent.is_none() {
             // The slices pin buffers that appends and other readers need, so a slow client gets its own copy.
             if let Some(charge) = self.shard.slow_responses.try_charge(out.bytes.len()) {
                 let copy = charge.attach(out.bytes.take_copy());
                 out.bytes.push(copy);
-            } else if private_bytes > STALLED_PRIVATE_MAX_BYTES {
+            } else if private_bytes > SMALL_ANSWER_BYTES {
                 return Err(End::SlowReader);
             }
             let in_the_way = async {

@@ -46,10 +46,10 @@ pub struct Shard<P: Platform> {
     pub replication: Replication,
     pub requests: RequestMemory,
     pub turns: Turns<P>,
-    /// Held by a handler that lets others run while it builds a large answer.
-    pub large_answer: Budget,
     /// Large responses that are being sent. It never holds one back: while it is overdrawn, they get less time.
     pub large_responses: Budget,
+    /// Large answers that list what is stored, from their encoding until they are sent.
+    pub inventories: Budget,
     /// Private copies of responses that slow clients have yet to read.
     pub slow_responses: Budget,
     view: RefCell<Rc<View>>,
@@ -95,8 +95,8 @@ impl<P: Platform> Shard<P> {
             replication: Replication::new(plan.replication_bytes),
             requests: RequestMemory::new(plan.request_bytes),
             turns: Turns::new(),
-            large_answer: Budget::new(1),
             large_responses: Budget::new(plan.slow_response_bytes),
+            inventories: Budget::new(plan.slow_response_bytes),
             slow_responses: Budget::new(plan.slow_response_bytes),
             view: RefCell::default(),
             view_changed: Signal::default(),

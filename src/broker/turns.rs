@@ -1,7 +1,8 @@
 //! Keeps requests that are costly to answer from crowding out all others.
 //!
 //! Most handlers keep the core until they are done. After one has kept it for long, requests of its kind wait in
-//! line for a while, so a flood of them leaves gaps, and delays little but its own kind.
+//! line for a while, so a flood of them leaves gaps, and delays little but its own kind. An answer that copies
+//! stored state is also built alone, or a flood of small requests could hold a copy each.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -13,8 +14,10 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::messages::ApiKey;
 
-use crate::platform::{Budget, Platform};
+use crate::platform::{Budget, Charge, Platform};
 
+/// An answer that takes longer waits for a coordinator, and others may need only healthy ones.
+const ALONE_MAX: Duration = Duration::from_millis(500);
 const COSTLY: Duration = Duration::from_millis(1);
 /// A gap is longer than its cause, because another client's request may need two shards to be free.
 const GAP_FACTOR: u32 = 2;
@@ -28,6 +31,8 @@ pub struct Line<P> {
     opens_at: Cell<Instant>,
     /// Held by the request that goes next.
     head: Budget,
+    /// Held by the request whose answer is being built, if it has asked to be alone.
+    builder: Budget,
     platform: PhantomData<P>,
 }
 
@@ -38,19 +43,43 @@ impl<P: Platform> Turns<P> {
 
     /// Produce and fetch have none, since they share the core as they go.
     pub fn line(&self, key: ApiKey) -> Option<Rc<Line<P>>> {
-        let new = || Rc::new(Line { opens_at: P::now().into(), head: Budget::new(1), platform: PhantomData });
+        let new = || {
+            Rc::new(Line {
+                opens_at: P::now().into(),
+                head: Budget::new(1),
+                builder: Budget::new(1),
+                platform: PhantomData,
+            })
+        };
         (!matches!(key, ApiKey::Produce | ApiKey::Fetch))
             .then(|| self.0.borrow_mut().entry(key as i16).or_insert_with(new).clone())
     }
 }
 
 impl<P: Platform> Line<P> {
-    /// Waits for a turn, and then does `work`.
-    pub async fn pass<T>(self: Rc<Self>, work: impl Future<Output = T>) -> T {
-        let head = self.head.charge(1).await;
+    /// Waits for the front of a `queue`, and then for the end of any gap.
+    async fn front_of(&self, queue: &Budget) -> Charge {
+        let front = queue.charge(1).await;
         while P::now() < self.opens_at.get() {
             P::sleep(self.opens_at.get().saturating_duration_since(P::now())).await;
         }
+        front
+    }
+
+    /// Does `work` while no other that asks for this does, except one that has been at it for too long.
+    pub async fn alone<T>(&self, work: impl Future<Output = T>) -> T {
+        let builder = self.front_of(&self.builder).await;
+        let give_way = async {
+            P::sleep(ALONE_MAX).await;
+            drop(builder);
+            std::future::pending().await
+        };
+        futures_lite::future::or(work, give_way).await
+    }
+
+    /// Waits for a turn, and then does `work`.
+    pub async fn pass<T>(self: Rc<Self>, work: impl Future<Output = T>) -> T {
+        let head = self.front_of(&self.head).await;
         // The next in line runs only after the first poll below, so it sees any gap that this one earns.
         drop(head);
         let mut work = pin!(work);
@@ -74,7 +103,23 @@ mod tests {
     use futures_util::future::join_all;
 
     use super::*;
+    use crate::platform::sim::{Disk, Sim};
     use crate::platform::uring::{self, Uring};
+
+    #[test]
+    fn an_answer_that_is_built_alone_holds_up_only_its_like_and_not_for_long() {
+        Sim::run(1, Disk::default(), async {
+            let turns = Turns::<Sim>::new();
+            let [line, other] = [ApiKey::OffsetFetch, ApiKey::ListGroups].map(|key| turns.line(key).unwrap());
+            let goes = |line: &Line<Sim>| line.alone(async {}).now_or_never().is_some();
+            let mut stalled = pin!(line.alone(std::future::pending::<()>()));
+            assert!(stalled.as_mut().now_or_never().is_none());
+            assert!(!goes(&line) && goes(&other));
+            assert!(line.clone().pass(async {}).now_or_never().is_some());
+            Sim::sleep(ALONE_MAX).await;
+            assert!(stalled.as_mut().now_or_never().is_none() && goes(&line));
+        });
+    }
 
     #[test]
     fn costly_requests_leave_gaps_and_hold_up_no_other_kind() {

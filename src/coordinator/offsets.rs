@@ -24,7 +24,7 @@ pub type TopicPartition = (Arc<str>, i32);
 pub struct Committed {
     pub offset: i64,
     pub leader_epoch: i32,
-    pub metadata: String,
+    pub metadata: Arc<str>,
     /// Tells the topic from a later one of the same name.
     pub topic: TopicId,
     pub committed_ms: i64,

@@ -161,7 +161,7 @@ impl Reader<'_> {
         let mut committed = Committed {
             offset: self.0.try_get_i64().ok()?,
             leader_epoch: self.0.try_get_i32().ok()?,
-            metadata: self.compact_text()?,
+            metadata: self.compact_text()?.into(),
             committed_ms: self.0.try_get_i64().ok()?,
             ..Committed::default()
         };

@@ -19,9 +19,17 @@ pub use {guard::Kind, shapes::Api, shapes::apis};
 /// The name under which Kafka's tools ask about the metadata log.
 pub const METADATA_TOPIC: &str = "__cluster_metadata";
 
+use std::sync::Arc;
+
+use bytes::Bytes;
 use kafka_protocol::protocol::StrBytes;
 
 /// A protocol string holding a copy of `text`.
 pub fn text(text: &str) -> StrBytes {
     StrBytes::from_string(text.to_owned())
+}
+
+/// As [`text`], without a copy.
+pub fn shared_text(text: Arc<str>) -> StrBytes {
+    StrBytes::from_utf8(Bytes::from_owner(Arc::<[u8]>::from(text))).expect("it was text")
 }

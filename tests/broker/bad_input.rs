@@ -2,10 +2,11 @@
 
 use std::io::Write;
 
-use kafka_protocol::messages::DescribeConfigsRequest;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::{ApiKey, DescribeConfigsRequest};
 
 use crate::harness::{Broker, eventually};
+use crate::transactor::Transactor;
 use crate::wire::*;
 
 fn broker_with_one_record(overrides: &[&str]) -> (Broker, Client) {
@@ -78,7 +79,7 @@ fn senders_that_announce_huge_frames_and_stall_hold_no_memory_and_block_nobody()
     };
     let _stalled: Vec<_> = (0..200).map(stall).collect();
     assert_eq!(bystander.produce("t", 0, batch(&[&[1; 500_000]])), (0, 1));
-    assert!(broker.resident_bytes() < 150 << 20);
+    assert!(broker.peak_resident_bytes() < 150 << 20);
 }
 
 #[test]
@@ -172,4 +173,24 @@ fn a_silent_connection_is_closed_but_not_while_its_fetch_waits() {
     let longer_than_the_limit = fetch_request("t", &[(0, 0)]).with_min_bytes(1).with_max_wait_ms(2500);
     assert_eq!(client.fetch(&longer_than_the_limit)[0].error_code, 0);
     assert!(client.is_closed());
+}
+
+#[test]
+fn large_listings_that_nobody_reads_take_memory_one_at_a_time() {
+    const IDS: usize = 600;
+    const ID_BYTES: usize = 30_000;
+    let (broker, mut bystander) =
+        broker_with_one_record(&["weirlog.memory.bytes=256MiB", "transaction.state.log.num.partitions=2"]);
+    (0..IDS).for_each(|n| drop(Transactor::new(&mut bystander, &format!("{n:0ID_BYTES$}"))));
+    let before = broker.peak_resident_bytes();
+    let mut deaf = [(); 16].map(|()| broker.client());
+    // Two empty filters, and no tags.
+    deaf.iter_mut().for_each(|client| _ = client.send_raw(ApiKey::ListTransactions as i16, 0, 2, &[1, 1, 0]));
+    eventually("all that cannot be kept are closed", || {
+        (broker.log().matches("does not read").count() >= deaf.len() - 2 * broker.shards).then_some(())
+    });
+    let answers = (broker.peak_resident_bytes() - before) as f64 / (IDS * ID_BYTES) as f64;
+    // Each shard has one that is being sent, and one set aside for a slow client.
+    assert!(answers < 2.0 * broker.shards as f64 + 1.0, "memory for {answers} answers");
+    assert_eq!(values(&bystander.read("t", 0, 0)), [b"first"]);
 }

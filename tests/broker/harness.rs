@@ -183,9 +183,9 @@ impl Broker {
         self.restart();
     }
 
-    pub fn resident_bytes(&self) -> usize {
+    pub fn peak_resident_bytes(&self) -> usize {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
-        let kib = status.split_once("VmRSS:").unwrap().1.split_whitespace().next().unwrap();
+        let kib = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
         kib.parse::<usize>().unwrap() << 10
     }
 }

@@ -36,6 +36,8 @@ use crate::protocol::{
 
 /// The longest that a request waits for anything, whatever it asks for.
 const WAIT_MAX: Duration = Duration::from_secs(300);
+/// What a client that does not read may hold outside every budget.
+pub const SMALL_ANSWER_BYTES: usize = 128 << 10;
 
 fn wait_limit(asked_ms: i32) -> Duration {
     Duration::from_millis(asked_ms.max(0) as u64).min(WAIT_MAX)
@@ -117,6 +119,44 @@ impl<P: Platform> Call<P> {
     ) -> Result<BoxedLocal<Reply>, BadRequest> {
         let request = raw.decode()?;
         Ok(Box::pin(async move { self.reply(&handler(&self, request).await) }))
+    }
+
+    /// For an answer that may be as large as what the shards store, and that waits while it is built.
+    fn answer_alone<R: Request + 'static>(
+        self,
+        raw: &RawRequest,
+        handler: impl AsyncFnOnce(&Self, R) -> R::Response + 'static,
+    ) -> Result<BoxedLocal<Reply>, BadRequest> {
+        self.answer_alone_if(raw, |_| true, handler)
+    }
+
+    /// If it turns out large, it is encoded only once earlier large ones have made room.
+    fn answer_alone_if<R: Request + 'static>(
+        self,
+        raw: &RawRequest,
+        may_be_large: impl FnOnce(&R) -> bool,
+        handler: impl AsyncFnOnce(&Self, R) -> R::Response + 'static,
+    ) -> Result<BoxedLocal<Reply>, BadRequest> {
+        let request = raw.decode()?;
+        let line = self.shard.turns.line(self.key).filter(|_| may_be_large(&request));
+        Ok(Box::pin(async move {
+            let work = async {
+                let response = handler(&self, request).await;
+                let bytes = response.compute_size(self.version).unwrap_or(0);
+                if line.is_none() || bytes <= SMALL_ANSWER_BYTES {
+                    return self.reply(&response);
+                }
+                let charge = self.shard.inventories.charge(bytes).await;
+                match self.reply(&response) {
+                    Reply::Frame(frame) => Reply::Frame(charge.attach(frame)),
+                    failed => failed,
+                }
+            };
+            match &line {
+                Some(line) => line.alone(work).await,
+                None => work.await,
+            }
+        }))
     }
 
     fn reply(&self, response: &(impl Encodable + HeaderVersion)) -> Reply {

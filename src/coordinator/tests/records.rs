@@ -36,7 +36,8 @@ fn an_offset_is_laid_out_as_kafkas_version_4() {
 #[test]
 fn a_record_is_read_back_whole_or_not_at_all() {
     let (mut bench, _) = Bench::stable([fixed("a"), dynamic("")]);
-    let committed = Committed { metadata: "é".repeat(200), expires_ms: Some(8), ..Committed::default() };
+    let committed =
+        Committed { metadata: "é".repeat(200).into(), expires_ms: Some(8), ..Committed::default() };
     bench.log.push(Entry::Offset("g".into(), ("t".into(), 0), Some(committed)).encode());
     assert_eq!(bench.log.len(), 2);
     for (key, value) in &bench.log {

@@ -20,23 +20,18 @@ use crate::platform::Platform;
 const SETTINGS_MAX: usize = 400_000;
 /// For their names, values, synonyms and documentation.
 const TEXT_MAX_BYTES: usize = 32 << 20;
-/// Answers larger than this are built one at a time.
-const LARGE_BYTES: usize = 256 << 10;
 
 pub async fn describe_configs<P: Platform>(
     call: &Call<P>,
     request: DescribeConfigsRequest,
 ) -> DescribeConfigsResponse {
     let (mut results, mut seen, mut count) = (Vec::new(), BTreeSet::new(), 0);
-    let (mut text_bytes, mut turn) = (0, None);
+    let mut text_bytes = 0;
     // Each question once, or a small request could ask for a large answer many times over.
     let is_new = |asked: &&DescribeConfigsResource| {
         seen.insert((asked.resource_type, asked.resource_name.clone(), asked.configuration_keys.clone()))
     };
     for asked in request.resources.iter().filter(is_new) {
-        if text_bytes > LARGE_BYTES && turn.is_none() {
-            turn = Some(call.shard.large_answer.charge(1).await);
-        }
         let found = if count < SETTINGS_MAX && text_bytes < TEXT_MAX_BYTES {
             look_up(call, asked)
         } else {

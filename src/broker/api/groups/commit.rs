@@ -19,7 +19,7 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
-use super::{Call, Outcome, caller, code, copied, named, route};
+use super::{Call, Outcome, caller, code, named, route};
 use crate::broker::view::Route;
 use crate::cluster::OFFSETS_TOPIC;
 use crate::coordinator::{Commit, Committed, TopicPartition};
@@ -63,7 +63,8 @@ impl<'a, P: Platform> Offered<'a, P> {
         let route = self.permitted.and_then(|()| self.call.topic(&view, topic));
         self.checks.extend(partitions.map(|(index, offset, leader_epoch, metadata)| {
             let (partition, topic) = existing(route, index)?;
-            let metadata = copied(metadata).unwrap_or_default();
+            let metadata: Arc<str> =
+                metadata.as_deref().filter(|it| !it.is_empty()).map(Into::into).unwrap_or_default();
             if metadata.len() > config.offset_metadata_max_bytes {
                 return Ok(Err(OffsetMetadataTooLarge));
             }

@@ -11,18 +11,29 @@ use kafka_protocol::messages::offset_fetch_response::{
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse, TopicName};
 
 use super::{Call, Outcome, code, route};
+use crate::broker::request_memory::NARROW_ELEMENTS_MAX;
 use crate::coordinator::{Committed, Offsets};
 use crate::platform::Platform;
-use crate::protocol::text;
+use crate::protocol::{RawRequest, shared_text, text};
 use crate::security::Kind;
 
 /// Topics, each with some of its partitions.
 type Topics<T> = Vec<(Arc<str>, Vec<T>)>;
 
+/// A consumer names a few partitions, and so never waits for tools.
+pub fn may_be_large(request: &OffsetFetchRequest, raw: &RawRequest) -> bool {
+    let wants_all = match raw.version() {
+        ..8 => request.topics.is_none(),
+        _ => request.groups.iter().any(|group| group.topics.is_none()),
+    };
+    wants_all || raw.elements > NARROW_ELEMENTS_MAX
+}
+
 pub async fn offset_fetch<P: Platform>(call: &Call<P>, request: OffsetFetchRequest) -> OffsetFetchResponse {
-    if call.version < 8 {
-        return of_one_group(call, request).await;
-    }
+    if call.version < 8 { of_one_group(call, request).await } else { of_groups(call, request).await }
+}
+
+async fn of_groups<P: Platform>(call: &Call<P>, request: OffsetFetchRequest) -> OffsetFetchResponse {
     let (mut seen, mut groups) = (BTreeSet::new(), Vec::new());
     for group in request.groups.into_iter().filter(|group| seen.insert(group.group_id.clone())) {
         let asked =
@@ -38,7 +49,7 @@ pub async fn offset_fetch<P: Platform>(call: &Call<P>, request: OffsetFetchReque
                     .with_partition_index(index)
                     .with_committed_offset(committed.offset)
                     .with_committed_leader_epoch(committed.leader_epoch)
-                    .with_metadata(Some(committed.metadata.into()))
+                    .with_metadata(Some(shared_text(committed.metadata)))
             });
             OffsetFetchResponseTopics::default()
                 .with_name(text(&name).into())
@@ -69,7 +80,7 @@ async fn of_one_group<P: Platform>(call: &Call<P>, request: OffsetFetchRequest) 
                 .with_partition_index(index)
                 .with_committed_offset(committed.offset)
                 .with_committed_leader_epoch(if call.version < 5 { -1 } else { committed.leader_epoch })
-                .with_metadata(Some(committed.metadata.into()))
+                .with_metadata(Some(shared_text(committed.metadata)))
                 .with_error_code(error_code)
         });
         OffsetFetchResponseTopic::default()

@@ -30,9 +30,11 @@ pub fn start<P: Platform>(mut call: Call<P>, raw: &RawRequest) -> Result<BoxedLo
         ApiKey::LeaveGroup => call.answer(raw, membership::leave_group),
         ApiKey::OffsetCommit => call.answer(raw, commit::offset_commit),
         ApiKey::OffsetDelete => call.answer(raw, commit::offset_delete),
-        ApiKey::OffsetFetch => call.answer(raw, fetch::offset_fetch),
-        ApiKey::ListGroups => call.answer(raw, directory::list_groups),
-        ApiKey::DescribeGroups => call.answer(raw, directory::describe_groups),
+        ApiKey::OffsetFetch => {
+            call.answer_alone_if(raw, |request| fetch::may_be_large(request, raw), fetch::offset_fetch)
+        }
+        ApiKey::ListGroups => call.answer_alone(raw, directory::list_groups),
+        ApiKey::DescribeGroups => call.answer_alone(raw, directory::describe_groups),
         ApiKey::DeleteGroups => call.answer(raw, directory::delete_groups),
         key => Err(BadRequest::Unsupported { key: key as i16, version: call.version }),
     }

@@ -17,7 +17,7 @@ use crate::protocol::{BadRequest, RawRequest};
 
 pub fn start<P: Platform>(call: Call<P>, raw: &RawRequest) -> Result<BoxedLocal<Reply>, BadRequest> {
     match raw.key {
-        ApiKey::DescribeAcls => call.answer(raw, acls::describe),
+        ApiKey::DescribeAcls => call.answer_alone(raw, acls::describe),
         ApiKey::CreateAcls => call.answer(raw, acls::create),
         ApiKey::DeleteAcls => call.answer(raw, acls::delete),
         ApiKey::DescribeUserScramCredentials => call.answer(raw, users::describe),

@@ -24,9 +24,9 @@ pub fn start<P: Network>(call: Call<P>, raw: &RawRequest) -> Result<BoxedLocal<R
         ApiKey::TxnOffsetCommit => call.answer(raw, groups::txn_offset_commit),
         ApiKey::EndTxn => call.answer(raw, producers::end_txn),
         ApiKey::WriteTxnMarkers => call.answer(raw, tools::write_markers),
-        ApiKey::DescribeProducers => call.answer(raw, tools::describe_producers),
-        ApiKey::DescribeTransactions => call.answer(raw, tools::describe_transactions),
-        ApiKey::ListTransactions => call.answer(raw, tools::list_transactions),
+        ApiKey::DescribeProducers => call.answer_alone(raw, tools::describe_producers),
+        ApiKey::DescribeTransactions => call.answer_alone(raw, tools::describe_transactions),
+        ApiKey::ListTransactions => call.answer_alone(raw, tools::list_transactions),
         key => Err(BadRequest::Unsupported { key: key as i16, version: call.version }),
     }
 }

@@ -29,7 +29,7 @@ use crate::cluster::check_topic_name;
 use crate::coordinator::Status;
 use crate::partition::Verdict;
 use crate::platform::Platform;
-use crate::protocol::text;
+use crate::protocol::{shared_text, text};
 use crate::record::Marker;
 use crate::security::{CLUSTER_NAME, Kind, Operation};
 use crate::types::{Author, LeaderEpoch};
@@ -74,7 +74,7 @@ pub async fn list_transactions<P: Platform>(
             && pattern.as_ref().is_none_or(|pattern| pattern.is_match(&id))
         {
             let listed = list_transactions_response::TransactionState::default()
-                .with_transactional_id(text(&id).into());
+                .with_transactional_id(shared_text(id).into());
             response
                 .transaction_states
                 .push(listed.with_producer_id(producer.into()).with_transaction_state(status.name().into()));
