@@ -21,7 +21,7 @@ pub struct JournalCount {
     pub file_bytes: usize,
 }
 
-fn path(data_dir: &Path, shard: usize) -> PathBuf {
+pub fn path(data_dir: &Path, shard: usize) -> PathBuf {
     journal_dir(data_dir).join(format!("shard-{shard}.count"))
 }
 

@@ -226,17 +226,28 @@ fn a_damaged_journal_stops_the_start_after_a_crash_and_a_repair_takes_its_later_
 }
 
 #[test]
-fn a_shard_that_has_lost_all_its_files_in_a_crash_stops_the_start_and_a_repair_owns_up() {
-    let mut broker = stopped_by("KILL", &[]);
-    for file in broker.path("journal").read_dir().unwrap().map(Result::unwrap) {
-        if file.file_name().to_str().unwrap().starts_with("shard-1") {
-            fs::remove_file(file.path()).unwrap();
+fn a_shard_that_has_lost_all_its_files_stops_the_start_and_a_repair_owns_up() {
+    for (signal, admission) in [("KILL", "lost: any partition"), ("TERM", "unsure:")] {
+        let mut broker = stopped_by(signal, &[]);
+        for file in broker.path("journal").read_dir().unwrap().map(Result::unwrap) {
+            if file.file_name().to_str().unwrap().starts_with("shard-1") {
+                fs::remove_file(file.path()).unwrap();
+            }
         }
+        let refusal = broker.try_restart().unwrap_err();
+        assert!(refusal.contains("shard-1.count is damaged"), "{refusal}");
+        let report = repair(&broker);
+        assert!(report.contains(admission), "{report}");
+        assert_repaired(&mut broker, &report);
     }
-    let refusal = broker.try_restart().unwrap_err();
-    assert!(refusal.contains("shard-1.count is damaged"), "{refusal}");
+}
+
+#[test]
+fn a_flipped_bit_in_a_count_costs_no_record_after_a_crash() {
+    let mut broker = stopped_by("KILL", &[]);
+    (0..2).for_each(|shard| Harm::Flip.strike(&broker.path(&format!("journal/shard-{shard}.count"))));
     let report = repair(&broker);
-    assert!(report.contains("lost: any partition"), "{report}");
+    assert!(report.contains(".count is damaged") && !report.contains("lost:"), "{report}");
     assert_repaired(&mut broker, &report);
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::platform::Platform;
 use crate::storage::checkpoint::{self, Checkpoint, Covered, journal_dir};
-use crate::storage::journal_count::JournalCount;
+use crate::storage::journal_count::{self, JournalCount};
 use crate::storage::journal_scan::{self, Entries};
 use crate::storage::{Damage, LogSpec, StorageError, clean_stop, held, journal};
 use crate::types::{Offset, PartitionId, Position};
@@ -44,7 +44,13 @@ impl Remains {
         let read = async |path: &Path, bytes| Ok(P::read(path, Position(0), bytes).await?.into());
         let mut damage = Vec::new();
         for (shard, files) in &journals {
-            StorageError::noting(JournalCount::verified::<P>(data_dir, *shard, shards).await, &mut damage)?;
+            let count = JournalCount::verified::<P>(data_dir, *shard, shards).await;
+            // A count that has rotted says nothing against the files beside it. One that is gone may not have gone alone.
+            let has_count = names.iter().any(|name| journal_count::shard_of(name) == Some(*shard));
+            let has_rotted = has_count
+                && matches!(&count, Err(StorageError::Damaged(it)) if it.path == journal_count::path(data_dir, *shard));
+            let is_harmless = *shard >= shards || (has_rotted && !files.is_empty());
+            StorageError::noting(count, if is_harmless { &mut remains.damage } else { &mut damage })?;
             let covered = covered.get(shard);
             let mut found = None;
             if let Some((run, covered)) = run.zip(covered) {
@@ -81,8 +87,13 @@ impl Remains {
         let start = StorageError::noting(start, &mut self.damage)?;
         let mut own = BTreeMap::new();
         let shards = start.as_ref().map_or(0, |start| start.shards);
+        let left = journal::files_by_shard(&journal_dir(data_dir), names, 0);
         for shard in journal::files_by_shard(&journal_dir(data_dir), names, shards).into_keys() {
-            let loaded = Checkpoint::load::<P>(&checkpoint::shard_path(data_dir, shard)).await;
+            let path = checkpoint::shard_path(data_dir, shard);
+            if !left.contains_key(&shard) {
+                self.damage.push(Damage::whole(&path, "all files of its shard are missing"));
+            }
+            let loaded = Checkpoint::load::<P>(&path).await;
             own.extend(StorageError::noting(loaded, &mut self.damage)?.map(|it| (shard, it)));
         }
         let run = start.iter().chain(own.values().flatten()).map(|it| it.run).next();
