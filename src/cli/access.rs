@@ -51,7 +51,11 @@ impl AccessFlags {
     }
 
     pub fn resolve(&self) -> Result<Access> {
-        let replaced = Replaced { trust_store: self.tls_ca.is_some(), key_store: self.tls_cert.is_some() };
+        let replaced = Replaced {
+            trust_store: self.tls_ca.is_some(),
+            key_store: self.tls_cert.is_some(),
+            user: self.user.is_some(),
+        };
         let config = self.command_config.as_deref().map(|path| from_file(path, replaced));
         let mut config = config.transpose()?.unwrap_or_default();
         if self.wants_tls() {

@@ -164,6 +164,8 @@ impl Rules {
         ensure!(self.names_operations(), "give --operation, --producer or --consumer");
         let (mut acls, host) = (Vec::new(), self.host.map_or("*".to_owned(), |host| host.to_string()));
         for (kind, name) in self.resources.named() {
+            let is_starred_prefix = name == "*" && self.pattern(kind) == Pattern::Prefixed;
+            ensure!(!is_starred_prefix, "'*' means every {} only without --prefix", kind.name());
             let operations = self.operations(kind);
             let offered: Vec<_> = kind.operations().iter().map(|it| it.name()).collect();
             ensure!(

@@ -134,9 +134,23 @@ pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// As one word for a shell.
+pub fn quoted(word: &str) -> String {
+    if !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:,=+".contains(c)) {
+        word.to_owned()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn any_text_reaches_the_shell_as_one_word() {
+        assert_eq!(["/a/node-0.x", "it's $HOME", ""].map(quoted), ["/a/node-0.x", r"'it'\''s $HOME'", "''"]);
+    }
 
     #[test]
     fn a_table_is_aligned_and_each_row_stays_on_its_line() {

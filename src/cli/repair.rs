@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use self::Label::*;
-use super::output::{listed, note, print, printable};
+use super::output::{listed, note, print, printable, warn};
 use super::settings::SettingsArgs;
 use crate::broker::repair::{Finding, repair};
 use crate::cluster::TopicFate;
@@ -37,7 +37,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let config = config::load(&args.settings.into())?.config;
+    let loaded = config::load(&args.settings.into())?;
+    loaded.warnings.iter().for_each(|warning| warn(warning));
     uring::start("repair", None, async move || {
         let worst = Cell::new(None);
         let report = |finding| {
@@ -46,7 +47,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             let label = format!("{label:?}").to_lowercase();
             print(format_args!("{label}: {}\n", printable(&text))).unwrap_or_else(|_| note(&text));
         };
-        repair(config, &args.last_replica, &report).await?;
+        repair(loaded.config, &args.last_replica, &report).await?;
         note(match worst.get() {
             None => "no damage",
             Some(Found | Mended) => "the broker can start, and nothing is lost",

@@ -23,10 +23,12 @@ pub struct ClientConfig {
 }
 
 /// What the command line gives in place of the file's.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Replaced {
     pub trust_store: bool,
     pub key_store: bool,
+    /// The file may then give a mechanism alone, which comes back in a login without a user.
+    pub user: bool,
 }
 
 impl ClientConfig {
@@ -60,7 +62,9 @@ impl ClientConfig {
                 });
                 let missing =
                     || entry.error(format!("give a username and a password in {}", table::JAAS_KEY));
-                config.login = Some(keys.login(mechanism)?.or(plain).ok_or_else(missing)?);
+                let blank = Login { mechanism, user: String::new(), password: Secret(String::new()) };
+                let login = keys.login(mechanism)?.or(plain).or(replaced.user.then_some(blank));
+                config.login = Some(login.ok_or_else(missing)?);
             }
         }
         let unused = entries.iter().filter(|entry| !used.borrow().contains(&entry.key));

@@ -119,14 +119,14 @@ pub(super) fn ports_clash(a: &Endpoint, b: &Endpoint) -> bool {
     a.port == b.port && a.port != 0 && !families_differ
 }
 
-/// `--listen` must not open without protection what a file protects.
+/// `--listen` must not open without protection what the settings protect.
 pub(super) fn check_replaceable(entries: &Entries) -> Result<(), ConfigError> {
     let Some(entry) = entries.deciding(&table::LISTENERS) else { return Ok(()) };
     let is_protected = |name: &str| protocol(entries, name).is_ok_and(|(it, _)| it != Protocol::default());
     let listeners = parse(&entry.value).unwrap_or_default();
     match listeners.iter().find(|it| !is_controller(entries, &it.name) && is_protected(&it.name)) {
         Some(Listener { name, .. }) => Err(entry.error(format!(
-            "--listen would replace listener {name} with one that has no protection; use --override listeners=..."
+            "--listen would replace listener {name} with one that has no protection; use --override listeners=... alone"
         ))),
         None => Ok(()),
     }
@@ -151,7 +151,9 @@ pub(super) fn protocol<'a>(
     let cause = match mapped {
         Some(_) => map,
         None if is_controller(entries, name) => entries.deciding(&table::CONTROLLER_LISTENER_NAMES),
-        None => entries.deciding(&table::LISTENERS),
+        None => [&table::LISTENERS, &table::INTER_BROKER_LISTENER, &table::CONTROLLER_LISTENER_NAMES]
+            .into_iter()
+            .find_map(|setting| entries.deciding(setting)),
     };
     match Protocol::named(mapped.unwrap_or(name)) {
         Some(protocol) => Ok((protocol, cause)),

@@ -48,12 +48,16 @@ pub fn load(sources: &Sources) -> Result<Loaded, ConfigError> {
         listeners::unadvertise_clients(&mut entries);
     }
     entries.overlay(Entries::from_overrides(&sources.overrides)?);
+    if sources.listen.is_some() {
+        listeners::check_replaceable(&entries)?;
+    }
     apply_flags(&mut entries, sources);
 
     refusals::check_security(&entries)?;
     let Sorted { values, mut ignored, unknown } = sort(&entries)?;
     check_combinations(&entries)?;
     let mut config = BrokerConfig::resolve(values, Vec::new());
+    check_session_timeouts(&entries, &config)?;
     let joined = membership::resolve(&entries, sources.listen.as_ref(), written, &mut config)?;
     if let Some(data_dir) = &sources.data_dir {
         config.data_dir.clone_from(data_dir);
@@ -150,6 +154,18 @@ fn check_combinations(entries: &Entries) -> Result<(), ConfigError> {
         return Err(min.error(format!("expected no more than {}", max.key)));
     }
     Ok(())
+}
+
+fn check_session_timeouts(entries: &Entries, config: &BrokerConfig) -> Result<(), ConfigError> {
+    let (min, max) = (config.groups.session_timeout_min, config.groups.session_timeout_max);
+    let given =
+        entries.deciding(&table::SESSION_TIMEOUT_MAX_MS).or(entries.deciding(&table::SESSION_TIMEOUT_MIN_MS));
+    match given.filter(|_| min > max) {
+        Some(entry) => {
+            Err(entry.error(format!("no session timeout is both at least {min:?} and at most {max:?}")))
+        }
+        None => Ok(()),
+    }
 }
 
 fn notice(ignored: &[&Entry]) -> Option<String> {

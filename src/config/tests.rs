@@ -99,8 +99,11 @@ fn flags_beat_overrides_which_beat_the_file() {
 fn listen_replaces_the_files_listeners_but_not_an_advertised_override() {
     let mut sources = Sources { listen: Some("0.0.0.0:0".parse().unwrap()), ..fixture("kafka-4.properties") };
     assert_eq!(load(&sources).unwrap().config.listeners, [listener("PLAINTEXT", "0.0.0.0:0", None)]);
-    sources.overrides = vec!["advertised.listeners=PLAINTEXT://b:1".into(), "listeners=SSL://:2".into()];
+    sources.overrides =
+        vec!["advertised.listeners=PLAINTEXT://b:1".into(), "listeners=PLAINTEXT://:2".into()];
     assert_eq!(load(&sources).unwrap().config.listeners, [listener("PLAINTEXT", "0.0.0.0:0", Some("b:1"))]);
+    sources.overrides = vec!["listeners=SSL://:2".into()];
+    assert!(load(&sources).unwrap_err().to_string().contains("--listen would replace listener SSL"));
 }
 
 #[test]
@@ -116,6 +119,12 @@ fn a_bad_value_is_named_with_its_place_and_what_is_accepted() {
     assert_refused(
         "log.cleaner.min.compaction.lag.ms=6\nlog.cleaner.max.compaction.lag.ms=5",
         "no more than",
+    );
+    assert_refused("group.max.session.timeout.ms=5000", "no session timeout");
+    assert_refused("group.min.session.timeout.ms=1800001", "no session timeout");
+    assert_refused(
+        "inter.broker.listener.name=INTERNAL\nsecurity.inter.broker.protocol=PLAINTEXT",
+        "says otherwise",
     );
     assert_refused("log.dirs=", "1 to 64 directories");
     assert_refused("config.providers=env\nlog.dirs=${env:DATA}", "config providers");

@@ -36,7 +36,7 @@ pub fn run(bytes: &[u8]) {
         }
         Err(error) => is_text(error.to_string()),
     }
-    match ClientConfig::from_file(file.path(), Replaced { trust_store: false, key_store: false }) {
+    match ClientConfig::from_file(file.path(), Replaced::default()) {
         Ok((_, unused)) => unused.into_iter().for_each(is_text),
         Err(error) => is_text(error.to_string()),
     }

@@ -107,6 +107,7 @@ impl Consumer {
                 Err(refusal) if refusal.code == ResponseError::OffsetOutOfRange => {
                     self.return_to_log(connection, data.partition_index).await?;
                     at_end = false;
+                    continue;
                 }
                 Err(refusal) => return Err(refused(refusal)),
             }

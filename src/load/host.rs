@@ -14,7 +14,6 @@ const CLOCK_TICK: Duration = Duration::from_millis(10);
 const SHARE_SPAN_MIN: Duration = Duration::from_millis(500);
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Host {
     /// Always `generator`: the protocol tells nothing of a broker's machine.
     pub role: String,

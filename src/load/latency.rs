@@ -42,7 +42,6 @@ impl Latencies {
 
 /// Microseconds, or `None` without samples.
 #[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Percentiles {
     pub p50: Option<u64>,
     pub p90: Option<u64>,

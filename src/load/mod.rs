@@ -49,5 +49,6 @@ pub use workload::STAMP_BYTES;
 /// Tells the user something on stderr. Unlike `eprintln!`, it does not panic on a closed pipe.
 fn note(text: impl std::fmt::Display) {
     use std::io::Write;
-    writeln!(std::io::stderr(), "{text}").ok();
+    // It may quote a broker, which must not steer the terminal.
+    writeln!(std::io::stderr(), "{}", text.to_string().replace(char::is_control, " ")).ok();
 }

@@ -88,6 +88,10 @@ fn check_topic(settings: &Settings, topic: &Topic) -> Result<()> {
         note(format!(
             "Some partitions will stay idle: {leaders} brokers lead them, and each needs a producer."
         ));
+    } else if leaders > 1 && !settings.producers.is_multiple_of(leaders) {
+        note(format!(
+            "Brokers will get unequal traffic, as --producers is no multiple of the {leaders} that lead."
+        ));
     }
     settings.check_partitions(partitions)
 }

@@ -26,7 +26,6 @@ const BUSY_SHARE: f64 = 0.9;
 #[derive(Serialize, Deserialize)]
 pub struct Report {
     pub settings: Conditions,
-    #[serde(default)]
     pub command: String,
     pub host: Option<Host>,
     pub measured_seconds: f64,
@@ -38,20 +37,16 @@ pub struct Report {
     pub verified: bool,
     #[serde(flatten)]
     pub faults: Faults,
-    #[serde(default)]
     pub damaged_batches: u64,
     pub errors: u64,
-    #[serde(default)]
     pub causes: Vec<String>,
     /// With the warm-up or the backlog.
     pub acknowledged: Option<u64>,
     /// Of the topic, in a run without producers.
     pub reached_end: Option<bool>,
     pub catch_up: Option<CatchUp>,
-    #[serde(default)]
     pub generator: Generator,
     pub sweep: Option<Sweep>,
-    #[serde(default)]
     pub timeline: Vec<Moment>,
 }
 
@@ -89,7 +84,6 @@ pub struct CatchUp {
 
 /// What the generator itself cost in the measured time.
 #[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Generator {
     pub threads: usize,
     pub cpu_seconds: Option<f64>,
@@ -176,7 +170,9 @@ impl Report {
             Some("the run ended within its warm-up, so nothing was measured".to_owned())
         } else if let Some(sweep) = missed {
             Some(format!("no rate kept a p99 of {}", units::time(sweep.target_p99_us)))
-        } else if self.settings.producers > 0 && self.catch_up.is_none() && self.produce.traffic.records == 0
+        } else if self.settings.producers > 0
+            && self.produce.traffic.records == 0
+            && (self.catch_up.is_none() || self.measured_seconds > 0.0)
         {
             Some("no record that fell due in the measured time was acknowledged".to_owned())
         } else {

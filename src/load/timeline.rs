@@ -8,7 +8,6 @@ use super::recorder::{Flow, Recorder};
 
 /// What completed in one interval.
 #[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Moment {
     /// From the start of the measured time to the end of the interval.
     pub seconds: f64,

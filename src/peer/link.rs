@@ -72,7 +72,7 @@ impl Link {
         let opened = timeout::<P, _>(OPEN_LIMIT, opening).await.unwrap_or_else(|| Err(wire::silence()));
         let stream = opened.map_err(|error| match error {
             FrameError::Io(why) if why.kind() == ErrorKind::PermissionDenied || is_tls_failure(&why) => {
-                LinkError::Refused(why.to_string().replace(char::is_control, " "))
+                LinkError::Refused(wire::printable(&why.to_string()))
             }
             error => LinkError::Unreachable(error.to_string()),
         })?;

@@ -15,4 +15,4 @@ pub use greeting::{Arrival, welcome};
 pub use hello::{Hello, Me, Purpose, is_cluster_id, is_hello};
 pub use link::{Link, LinkError};
 pub use serve::serve;
-pub use wire::{from_json, to_json};
+pub use wire::{from_json, printable, to_json};

@@ -88,3 +88,8 @@ pub async fn receive<P: Platform>(
     let number = frame.try_get_u64().map_err(io::Error::other)?;
     Ok((number, frame))
 }
+
+/// Another node's words, fit for our log.
+pub fn printable(words: &str) -> String {
+    words.replace(char::is_control, " ")
+}

@@ -167,7 +167,7 @@ fn oversized_frames_floods_of_elements_and_requests_meant_for_brokers_close_the_
         client.send_raw(key as i16, version, header_version, body);
         assert!(client.is_closed(), "{key:?} v{version}");
     }
-    assert!(broker.resident_bytes() < 150 << 20);
+    assert!(broker.peak_resident_bytes() < 150 << 20);
     assert_eq!(bystander.produce("t", 0, batch(&[b"x"])), (0, 0));
 }
 
@@ -207,7 +207,7 @@ fn streams_that_claim_or_expand_to_gigabytes_are_refused_in_little_memory() {
     }
     assert!(refusal_of_last(4, &bomb, 1).1.contains("64 MiB"));
     assert!(refusal_of_last(4, &bomb, 17).1.contains("too much in all"));
-    assert!(broker.resident_bytes() < 300 << 20);
+    assert!(broker.peak_resident_bytes() < 300 << 20);
     assert_eq!(broker.client().produce("t", 0, batch(&[b"x"])), (0, 0));
 }
 

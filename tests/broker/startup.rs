@@ -30,7 +30,7 @@ fn it_says_where_it_serves_and_holds_little_memory_when_idle() {
         broker.address,
         broker.dir.path().display()
     ));
-    assert!(broker.resident_bytes() < 50 << 20, "{} bytes", broker.resident_bytes());
+    assert!(broker.peak_resident_bytes() < 50 << 20, "{} bytes", broker.peak_resident_bytes());
 }
 
 #[test]

@@ -166,6 +166,9 @@ fn selection(text: &str) -> Result<(String, Vec<i32>), String> {
     Ok((topic_name(topic)?, partitions))
 }
 
+/// Early 1973. A smaller number is seconds or a date such as 20260131, and would rewind to the start.
+const LIKELY_MS_MIN: i64 = 100_000_000_000;
+
 /// Milliseconds since 1970, never negative: ListOffsets gives those values other meanings.
 fn timestamp(text: &str) -> Result<i64, &'static str> {
     let since_1970 =
@@ -176,7 +179,7 @@ fn timestamp(text: &str) -> Result<i64, &'static str> {
             .and_then(|age| since_1970(SystemTime::now().checked_sub(age)?)),
         // The parser would silently drop a zone that follows a fraction of a second.
         None if text.trim_end_matches("+00:00").contains('+') => None,
-        None => text.parse().ok().or_else(|| {
+        None => text.parse().ok().filter(|&ms| ms == 0 || ms >= LIKELY_MS_MIN).or_else(|| {
             let time = humantime::parse_rfc3339_weak(text)
                 .or_else(|_| humantime::parse_rfc3339(&format!("{text}T00:00:00Z")));
             since_1970(time.ok()?)
@@ -191,12 +194,15 @@ mod tests {
 
     #[test]
     fn a_time_is_utc_a_count_of_milliseconds_or_an_age() {
-        for text in ["86400000", "1970-01-02", "1970-01-02T00:00:00Z", "1970-01-02 00:00:00.000"] {
+        for text in ["1970-01-02", "1970-01-02T00:00:00Z", "1970-01-02 00:00:00.000"] {
             assert_eq!(timestamp(text), Ok(86_400_000), "{text}");
         }
+        assert_eq!(timestamp("1769846400000"), timestamp("2026-01-31T08:00:00Z"));
         assert!(timestamp("2h ago").unwrap() < timestamp("1h ago").unwrap());
         for text in [
             "-2",
+            "1769846400",
+            "20260131",
             "2h",
             "1000years ago",
             "1970-01-02T00:00:00+02:00",

@@ -19,6 +19,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 
+use super::output::quoted;
 use crate::load;
 
 const EXAMPLES: &str = "\
@@ -69,10 +70,6 @@ pub fn run(Args { command, flags, outputs }: Args) -> Result<ExitCode> {
 
 /// As a shell would take it.
 fn command_line() -> String {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:,=+".contains(c);
-    let words = std::env::args_os().skip(1).map(|word| match word.to_string_lossy() {
-        word if !word.is_empty() && word.chars().all(is_plain) => format!(" {word}"),
-        word => format!(" '{}'", word.replace('\'', r"'\''")),
-    });
+    let words = std::env::args_os().skip(1).map(|word| format!(" {}", quoted(&word.to_string_lossy())));
     format!("weirlog{}", words.collect::<String>())
 }

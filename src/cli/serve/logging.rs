@@ -54,10 +54,10 @@ fn flush() {
 }
 
 fn start(file: Option<&Path>) -> anyhow::Result<()> {
-    let wanted = std::env::var("WEIRLOG_LOG").unwrap_or_else(|_| "info".into());
+    let wanted = std::env::var("WEIRLOG_LOG").unwrap_or_default();
     // glommio reports our way of turning polled I/O off as an error, and openraft narrates every step.
-    // The failures of both reach us as values.
-    let filter = EnvFilter::try_new(format!("glommio=off,openraft=off,{wanted}"));
+    // The failures of both reach us as values. A mistyped level reads as a module's name, so `info` comes first.
+    let filter = EnvFilter::try_new(format!("info,glommio=off,openraft=off,{wanted}"));
     let filter = filter.map_err(|error| anyhow!("cannot read WEIRLOG_LOG: {error}"))?;
     let out: Box<dyn Write + Send> = match file {
         Some(path) => Box::new(

@@ -26,8 +26,8 @@ pub struct Draft<'a> {
     before: Image,
     image: Image,
     records: Vec<Record>,
-    /// The text that this draft writes, and the text that that replaces.
-    text_bytes: (usize, usize),
+    written_text_bytes: usize,
+    replaced_text_bytes: usize,
     revised: BTreeMap<TopicId, BTreeSet<i32>>,
     risked: BTreeMap<Risk, Vec<PartitionId>>,
     /// How many elections each broker has won in this draft.
@@ -52,7 +52,8 @@ impl<'a> Draft<'a> {
             before: image.clone(),
             image,
             records: Vec::new(),
-            text_bytes: (0, 0),
+            written_text_bytes: 0,
+            replaced_text_bytes: 0,
             revised: BTreeMap::new(),
             risked: BTreeMap::new(),
             wins: BTreeMap::new(),
@@ -97,14 +98,14 @@ impl<'a> Draft<'a> {
 
     /// Comes before `new_bytes` of settings or ACLs take the place of `old_bytes`.
     pub(super) fn admit_text(&mut self, old_bytes: usize, new_bytes: usize) -> Result<(), Refusal> {
-        let (written, replaced) = (self.text_bytes.0 + new_bytes, self.text_bytes.1 + old_bytes);
+        let (written, replaced) = (self.written_text_bytes + new_bytes, self.replaced_text_bytes + old_bytes);
         let overflows =
             new_bytes > old_bytes && self.before.text_bytes() + written > TEXT_MAX_BYTES + replaced;
         if overflows || written > TEXT_MAX_BYTES {
             let most = TEXT_MAX_BYTES >> 20;
             return refuse(PolicyViolation, format!("Settings and ACLs may have {most} MiB of text in all."));
         }
-        self.text_bytes = (written, replaced);
+        (self.written_text_bytes, self.replaced_text_bytes) = (written, replaced);
         Ok(())
     }
 

@@ -13,12 +13,12 @@ use openraft::{Membership, Vote};
 
 use super::messages::{Application, Introduction, Question};
 use super::node::{Node, Stance};
-use super::peers::{exchange, printable};
+use super::peers::exchange;
 use super::seats;
 use super::stored::{Entry, Members};
 use super::survey::{Finding, Survey, cluster_id_of};
 use crate::config::Endpoint;
-use crate::peer::{Dialer, is_cluster_id};
+use crate::peer::{Dialer, is_cluster_id, printable};
 use crate::platform::uring::Uring;
 use crate::platform::{Platform, timeout};
 use crate::types::NodeId;

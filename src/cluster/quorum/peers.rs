@@ -15,7 +15,7 @@ use super::Membership;
 use super::messages::{Call, Question};
 use super::stored::Member;
 use crate::config::Endpoint;
-use crate::peer::{Dialer, Me, Purpose, from_json, to_json};
+use crate::peer::{Dialer, Me, Purpose, from_json, printable, to_json};
 use crate::platform::Signal;
 use crate::platform::uring::Uring;
 use crate::types::NodeId;
@@ -135,9 +135,4 @@ pub async fn exchange<T: DeserializeOwned>(dialer: &Dialer, call: Bytes) -> Resu
     let answer = dialer.call::<Uring>(call).await.map_err(|error| error.to_string())?;
     let answer: Result<T, String> = from_json(&answer).ok_or("its answer is malformed")?;
     answer.map_err(|why| printable(&why))
-}
-
-/// Another node's words, fit for our log.
-pub fn printable(words: &str) -> String {
-    words.replace(char::is_control, " ")
 }

@@ -7,9 +7,9 @@ use openraft::Membership;
 use uuid::Uuid;
 
 use super::messages::Introduction;
-use super::peers::printable;
 use super::stored::Members;
 use crate::config::Endpoint;
+use crate::peer::printable;
 use crate::types::{NodeId, uuid_text};
 
 pub struct Finding {

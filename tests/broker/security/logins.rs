@@ -27,6 +27,11 @@ fn users_and_acls_are_managed_and_outlast_a_kill() {
     assert!(shop(&broker, "produce shop.a").unwrap_err().contains("TopicAuthorizationFailed"));
     admin(&broker, "acl allow shop --producer --consumer --prefix --topic shop. --group shop.");
     admin(&broker, "acl deny * --operation write --topic shop.closed");
+    files.fails(
+        &broker,
+        "acl deny shop --consumer --prefix --topic * --tls-ca ca.pem --user admin",
+        "without --prefix",
+    );
     // The first user's file is not needed again.
     fs::remove_file(files.path("password")).unwrap();
     broker.kill_and_restart(1);
@@ -72,7 +77,9 @@ fn each_mechanism_works_from_flags_and_from_a_file_and_says_why_not() {
             &format!("{start}sasl.jaas.config={module} \\\r\n username=\"admin\" password=\"{PASSWORD}\";"),
         );
         files.write("rdkafka", &format!("{start}sasl.username=admin\nsasl.password={PASSWORD}"));
+        files.write("no-user", &start);
         for way in [
+            "--command-config no-user --user admin",
             "--command-config java",
             "--command-config rdkafka",
             &format!("--user admin --mechanism {mechanism}"),

@@ -32,7 +32,7 @@ fn as_text<S: serde::Serializer>(address: &Endpoint, serializer: S) -> Result<S:
     serializer.collect_str(address)
 }
 
-/// Writes a file for each node into `dir`, and checks it as the node will.
+/// Checks each node's settings, and writes its file into `dir`.
 pub fn write(dir: &Path, args: &Args) -> Result<Vec<NodeFile>> {
     let (count, path) = (usize::from(args.nodes), |id| dir.join(format!("node-{id}.properties")));
     ensure!(
@@ -63,11 +63,14 @@ pub fn write(dir: &Path, args: &Args) -> Result<Vec<NodeFile>> {
         ];
         let pairs = own.into_iter().chain(resources(id, count));
         let pairs = pairs.chain(args.overrides.iter().map(|(key, value)| (key.as_str(), value.clone())));
+        let pairs: Vec<_> = pairs.collect();
+        // First, since a file that does not load would forget its controller's port.
+        let overrides = pairs.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        config::load(&Sources { overrides, ..Sources::default() })?;
         let text: String =
-            pairs.map(|(key, value)| format!("{}={}\n", escaped(key), escaped(&value))).collect();
+            pairs.iter().map(|(key, value)| format!("{}={}\n", escaped(key), escaped(value))).collect();
         let config = path(id);
         fs::write(&config, text).with_context(|| format!("cannot write {}", config.display()))?;
-        config::load(&Sources { file: Some(config.clone()), ..Sources::default() })?;
         Ok(NodeFile { id, address: Endpoint { host: HOST.to_string(), port: clients[id] }, config })
     };
     (0..count).map(write).collect()

@@ -8,6 +8,7 @@ use std::thread::{self, JoinHandle};
 use anyhow::{Context, Result};
 
 use super::files::NodeFile;
+use crate::cli::output::quoted;
 use crate::platform::uring::process;
 
 #[derive(serde::Serialize)]
@@ -74,23 +75,5 @@ impl Drop for Node {
 fn relay(id: usize, log: ChildStderr) {
     for line in BufReader::new(log).split(b'\n').map_while(Result::ok) {
         io::stderr().write_all(&[format!("[node {id}] ").as_bytes(), &line, b"\n"].concat()).ok();
-    }
-}
-
-fn quoted(word: &str) -> String {
-    if word.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c)) {
-        word.to_owned()
-    } else {
-        format!("'{}'", word.replace('\'', r"'\''"))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_path_reaches_the_shell_as_one_word() {
-        assert_eq!([quoted("/a/node-0.x"), quoted("it's $HOME")], ["/a/node-0.x", r"'it'\''s $HOME'"]);
     }
 }
