@@ -24,6 +24,12 @@ KAFKA = ROOT / "tools" / "kafka"
 HOST = "127.0.0.1"
 
 
+def frame(key: int, version: int, *parts: bytes) -> bytes:
+    """A request. In a version with tagged fields, the first part is the header's."""
+    body = struct.pack(">hhih", key, version, 1, 0) + b"".join(parts)
+    return len(body).to_bytes(4) + body
+
+
 def weirlog_binary() -> Path:
     """The binary that WEIRLOG_BIN names, or else a fresh release build."""
     if named := os.environ.get("WEIRLOG_BIN"):
@@ -188,12 +194,11 @@ class Broker(ABC):
 
     def ask(self, api_key: int, version: int, body: bytes = b"") -> bytes:
         """Sends a request of a version without tagged fields, and returns the answer's body."""
-        request = struct.pack(">hhih", api_key, version, 1, 0) + body
-        return self.ask_frame(len(request).to_bytes(4) + request)
+        return self.ask_frame(frame(api_key, version, body))
 
-    def ask_frame(self, frame: bytes, timeout_s: float = 5) -> bytes:
+    def ask_frame(self, request: bytes, timeout_s: float = 5) -> bytes:
         with socket.create_connection((self.place.host, self.port), timeout_s) as connection:
-            connection.sendall(frame)
+            connection.sendall(request)
             with connection.makefile("rb") as stream:
                 size = int.from_bytes(stream.read(4))
                 reply = stream.read(size)

@@ -3,10 +3,11 @@
 import struct
 from collections.abc import Sequence
 
-from brokers import Broker
+from brokers import Broker, frame
 
 KEY, VERSION = 2, 1
 LATEST = -1
+PATIENCE_S = 30
 # A partition's index, error, timestamp and offset.
 ANSWER = struct.Struct(">ihqq")
 
@@ -18,11 +19,16 @@ def request(topic: str, partitions: Sequence[int]) -> bytes:
     return head + len(partitions).to_bytes(4) + b"".join(asked)
 
 
+def ends(broker: Broker, topic: str, partitions: Sequence[int]) -> list[int]:
+    """Of those that the broker serves."""
+    answer = broker.ask_frame(frame(KEY, VERSION, request(topic, partitions)), PATIENCE_S)
+    answers = ANSWER.iter_unpack(answer[-ANSWER.size * len(partitions) :])
+    return [offset for _, error, _, offset in answers if error == 0]
+
+
 def all_served(broker: Broker, topic: str, partitions: Sequence[int]) -> bool:
     """Whether each partition answers, and holds records."""
     try:
-        answer = broker.ask(KEY, VERSION, request(topic, partitions))
+        return sum(end > 0 for end in ends(broker, topic, partitions)) == len(partitions)
     except OSError:
         return False
-    answers = ANSWER.iter_unpack(answer[-ANSWER.size * len(partitions) :])
-    return all(error == 0 and offset > 0 for _, error, _, offset in answers)

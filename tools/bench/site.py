@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
-from bench import machine
+from bench import machine, offsets
 from bench.calm import Calm
 from bench.load import Generator, Measurement
 from bench.workloads import BULK, HEAVY, UNPACED, Workload
@@ -190,7 +190,13 @@ class Site:
                 self.even_out()
 
             def take() -> Measurement:
-                return generator.measure(side.brokers, topic, flags, self.plan.duration_s, WARMUP_S)
+                run = generator.measure(side.brokers, topic, flags, self.plan.duration_s, WARMUP_S)
+                # These workloads have no consumer to verify them.
+                partitions, acknowledged = range(workload.partitions), run.report["acknowledged"]
+                stored = sum(sum(offsets.ends(each, topic, partitions)) for each in side.brokers)
+                if stored < acknowledged:
+                    raise ToolError(f"{side.name} holds {stored} of {acknowledged} records")
+                return run
 
             if side.name == DURABLE_KAFKA or len(side.brokers) > 1:
                 # The ratios that rest on these are far from their targets.

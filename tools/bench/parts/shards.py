@@ -1,7 +1,6 @@
 """One shard against two, and what a hop between them costs."""
 
 import socket
-import struct
 import time
 from collections import defaultdict
 from contextlib import ExitStack
@@ -12,7 +11,7 @@ from bench.findings import Findings
 from bench.load import Measurement
 from bench.site import WEIRLOG, Side, Site, in_turns
 from bench.workloads import BULK, CHATTY, Workload
-from brokers import HOST, Broker
+from brokers import HOST, Broker, frame
 from reporting import spread, table
 
 PAIR = Workload("pair", partitions=2)
@@ -62,13 +61,11 @@ def _hop_us(broker: Broker, topic: str) -> float:
 
 
 def _round_trip_us(stream: socket.socket, topic: str, partition: int) -> float:
-    body = struct.pack(">hhih", offsets.KEY, offsets.VERSION, 1, 0)
-    body += offsets.request(topic, [partition])
-    frame = len(body).to_bytes(4) + body
+    request = frame(offsets.KEY, offsets.VERSION, offsets.request(topic, [partition]))
     times_ns = []
     for _ in range(ROUND_TRIPS):
         sent_ns = time.perf_counter_ns()
-        stream.sendall(frame)
+        stream.sendall(request)
         stream.recv(4096)
         times_ns.append(time.perf_counter_ns() - sent_ns)
     return median(times_ns) / 1000

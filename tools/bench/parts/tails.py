@@ -15,6 +15,7 @@ from bench import floor
 from bench.findings import Findings, Row, at_most
 from bench.site import DEFAULT_KAFKA, DURABLE_KAFKA, KAFKA_AGAIN, WEIRLOG, Side, Site, in_turns, say
 from bench.workloads import HEAVY, LIGHT, Workload
+from reporting import met
 
 WINDOWS_PER_ROUND = 3
 WARMUP_S = 1
@@ -69,7 +70,15 @@ def measure(site: Site, findings: Findings, workload: Workload) -> None:
         limit = [each[percentile] for each in limits]
         row = Row(f"{workload.name}, {label}, ms", values, ",.2f", limit, lower_is_better=True)
         share = SHARES_OF_KAFKA.get((workload, percentile))
-        verdict = at_most(row.ratio(), share) if share else ""
+        verdict = ""
+        if share:
+            ours, kafkas = (
+                _pooled_ms(reports[name], float(label[1:])) for name in (WEIRLOG, DEFAULT_KAFKA)
+            )
+            together = (
+                f"in all windows together {met(ours <= share * kafkas)} ({ours / kafkas:.2f})"
+            )
+            verdict = f"{at_most(row.ratio(), share)}; {together}"
         findings.rows.append(replace(row, target=verdict, in_chart=percentile != "p999"))
     pooled = (
         f"{_pooled_ms(reports[name], 99):.1f} and {_pooled_ms(reports[name], 99.9):.1f} for {name}"
