@@ -12,6 +12,7 @@ an error may or may not have happened.
     asking                                        the cluster has healed, and is asked for these:
     latest TOPIC PARTITION OFFSET
     resumes PARTITION OFFSET
+    kept OFFSET FOUND                             a commit that nothing overwrites soon, read back
     loss CLIENT ...                               a client found that records had gone
     error WHO ...
 
@@ -121,6 +122,9 @@ class _Judge:
                 # A commit that a fault delayed may land after a newer one, but not a fault later.
                 if int(offset) < self._stored_asked[0].get(int(partition), -1):
                     self._verdict.add("A committed offset went back", " ".join(words))
+            case ("kept", offset, found):
+                if int(found) < int(offset):
+                    self._verdict.add("A committed offset is lost", " ".join(words))
             case ("loss", *_):
                 self._verdict.add("A client saw a log shrink", " ".join(words))
             case ("error", *_):

@@ -30,6 +30,7 @@ asking
 asking
 latest plain 0 2
 resumes 0 2
+kept 7 7
 =
 plain 0 p0.0 10
 plain 1 p0.1 11
@@ -59,6 +60,7 @@ PLANTED = [
     ),
     ("An end offset went back", "latest plain 0 2", "latest plain 0 1"),
     ("A committed offset went back", "resumes 0 2", "resumes 0 1"),
+    ("A committed offset is lost", "kept 7 7", "kept 7 -1"),
     ("A client saw a log shrink", "stored", "loss reader plain 0 out of range\nstored"),
 ]
 

@@ -148,14 +148,15 @@ def test_the_rules_evaluate_and_notice_the_certificate(watched: Watched) -> None
 @pytest.mark.parametrize(
     "expression",
     [
-        "weirlog_disk_free_bytes - ignoring (dir) group_left () weirlog_disk_reserve_bytes",
+        "weirlog_disk_free_bytes < ignoring (dir) group_left () weirlog_disk_reserve_bytes",
         "weirlog_disk_free_bytes / weirlog_disk_total_bytes",
-        "sum without (shard) (weirlog_shard_connections) / process_max_fds",
+        "sum without (shard) (weirlog_shard_connections) > 0.4 * process_max_fds",
     ],
 )
 def test_metrics_that_a_rule_joins_have_matching_labels(watched: Watched, expression: str) -> None:
     """A join that matches nothing is no error, and its alert would never fire."""
-    assert watched.query(expression)
+    assert expression in RULES.read_text()
+    assert watched.query(re.sub("[<>]", "-", expression))
 
 
 def test_any_group_name_stays_text(watched: Watched) -> None:

@@ -3,7 +3,6 @@
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 import pytest
 
@@ -40,9 +39,8 @@ def test_a_client_that_stops_reading_keeps_no_place_in_line(brokers: Brokers) ->
         deaf.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
         deaf.connect((HOST, broker.port))
         deaf.settimeout(CROWDED_S)
-        with suppress(TimeoutError):
-            while time.monotonic() < end_s:
-                deaf.sendall(pair)
+        with pytest.raises(TimeoutError):
+            deaf.sendall(pair * 1000)
         for other in others:
             other.result()
         assert HOST.encode() in broker.ask_frame(requests.metadata(["t"]), PATIENCE_S)

@@ -28,8 +28,10 @@ def limited_to(size_bytes: int) -> Iterator[Cgroup]:
     lines = (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines())
     own = {controllers: path.lstrip("/") for _, controllers, path in lines}
     parent, limit = _ROOT / own.get("", ""), "memory.max"
+    no_swap = ("memory.swap.max", 0)
     if "memory" in own:
         parent, limit = _ROOT / "memory" / own["memory"], "memory.limit_in_bytes"
+        no_swap = ("memory.memsw.limit_in_bytes", size_bytes)
     folder = parent / f"weirlog-{os.getpid()}"
     try:
         folder.mkdir()
@@ -39,6 +41,8 @@ def limited_to(size_bytes: int) -> Iterator[Cgroup]:
         if not (folder / limit).exists():
             raise ToolError(f"{parent} does not pass the memory controller on to its children")
         (folder / limit).write_text(str(size_bytes))
+        if (swap := folder / no_swap[0]).exists():
+            swap.write_text(str(no_swap[1]))
         yield Cgroup(folder)
     finally:
         folder.rmdir()

@@ -20,7 +20,8 @@ from trials.site import Report, Site, progress
 
 ROUND_S = 60
 SAMPLE_INTERVAL_S = 1
-MARGIN = 1.15
+# By how much each peak may grow. Files and disk go up and down with every segment.
+MARGINS = {"Resident memory, MiB": 0.05, "Open files": 0.15, "Disk, MiB": 0.15}
 PARTITIONS = 8
 SEGMENT = f"--config=segment.bytes={4 * machine.MIB}"
 SETTINGS = {"log.retention.check.interval.ms": 1000, "log.cleaner.backoff.ms": 1000}
@@ -78,14 +79,14 @@ def run(site: Site, duration_s: int) -> Report:
 
     third, rows, failures = len(samples) // 3, [], []
     parts = [samples[:third], samples[third:-third], samples[-third:]]
-    for index, what in enumerate(["Resident memory, MiB", "Open files", "Disk, MiB"]):
+    for index, (what, margin) in enumerate(MARGINS.items()):
         peaks = [max(use[index] for sample in part for use in sample) for part in parts]
         rows.append([what, *(f"{peak:,.0f}" for peak in peaks)])
-        if peaks[2] > MARGIN * peaks[1]:
+        if peaks[2] > (1 + margin) * peaks[1]:
             failures.append(f"{what}: from {peaks[1]:,.0f} to {peaks[2]:,.0f}")
     notes = [
         f"{'**Failed**' if failures else 'Passed'}. {rounds * round_s / 60:.0f} minutes, in which "
-        f"each broker took {written_bytes / 1e9:.1f} GB. The margin is {MARGIN - 1:.0%}.",
+        f"each broker took {written_bytes / 1e9:.1f} GB.",
         f"{machine.describe(site.directory)}.",
     ]
     heading = ["Peak on any broker", "First third", "Middle third", "Last third"]

@@ -29,6 +29,18 @@ def _bomb(size_bytes: int) -> bytes:
     return requests.batch(gzip.compress(requests.record(bytes(size_bytes))), requests.GZIP)
 
 
+def large_fetch() -> bytes:
+    return requests.fetch(BACKLOG, PARTITIONS, 50 * MIB)
+
+
+def wide_question() -> bytes:
+    return requests.metadata(f"{number:x}" for number in range(90_000))
+
+
+def question_about_offsets() -> bytes:
+    return requests.fetch_all_offsets([f"g{number}" for number in range(3000)])
+
+
 @dataclass
 class Floods:
     """Their docstrings go in the report."""
@@ -41,8 +53,9 @@ class Floods:
 
     def by_name(self) -> dict[str, Callable[[], Awaitable[None]]]:
         floods = [self.connections, self.deaf, self.stalled, self.pipelines, self.unacknowledged]
-        floods += [self.bombs, self.wide, self.producers, self.transactors, self.offsets]
-        return {each.__name__: each for each in [*floods, self.members, self.topics, self.listings]}
+        floods += [self.bombs, self.wide, self.producers, self.transactors]
+        floods += [self.members, self.offsets, self.inquiries, self.topics, self.listings]
+        return {each.__name__: each for each in floods}
 
     async def connections(self) -> None:
         """5,000 connections"""
@@ -50,7 +63,7 @@ class Floods:
 
     async def deaf(self) -> None:
         """200 readers that ask for 50 MiB again and again, and read nothing"""
-        request = requests.fetch(BACKLOG, PARTITIONS, 50 * MIB)
+        request = large_fetch()
         await self._clients(200, lambda: [request] * 20, reads=False)
 
     async def stalled(self) -> None:
@@ -79,7 +92,7 @@ class Floods:
 
     async def wide(self) -> None:
         """200 clients that ask about 90,000 topics at once"""
-        request = requests.metadata(f"{number:x}" for number in range(90_000))
+        request = wide_question()
         await self._clients(200, lambda: itertools.repeat(request), reads=False)
 
     async def producers(self) -> None:
@@ -103,6 +116,11 @@ class Floods:
     async def members(self) -> None:
         """A new group for every member, with a subscription of 500 KB"""
         await self._numbered(lambda number: requests.join_group(f"m{number}", bytes(500_000)))
+
+    async def inquiries(self) -> None:
+        """200 clients that ask about all those groups and transactions, and read nothing"""
+        questions = itertools.cycle([question_about_offsets(), requests.list_transactions()])
+        await self._clients(200, lambda: [next(questions)] * 20, reads=False)
 
     async def topics(self) -> None:
         """A new topic of 100 partitions for every request"""

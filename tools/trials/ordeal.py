@@ -53,7 +53,8 @@ class Ordeal:
         summary = (
             f"{'**Failed**' if self.failures else 'Passed'}: {self.faults.total():,} faults, "
             f"{self.lines['acked']:,} acknowledged records, {self.lines['committed']:,} committed "
-            f"transactions, {self.lines['stored']:,} committed offsets, {self.lines['read']:,} "
+            f"transactions, {self.lines['stored']:,} committed offsets, {self.lines['kept']:,} "
+            f"offsets read back, {self.lines['read']:,} "
             f"reads and {self.lines['error']:,} errors that reached a client's caller."
         )
         markdown = f"{table(['Fault', 'Times'], rows)}\n\n{bullets([summary, *notes])}"

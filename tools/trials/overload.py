@@ -15,7 +15,7 @@ from bench.load import Generator
 from brokers import Broker
 from processes import ToolError
 from reporting import bullets, table
-from trials import cgroup, floods
+from trials import cgroup, effects, floods, requests
 from trials.site import Report, Site, progress
 
 MEMORY_BYTES = 512 * machine.MIB
@@ -38,6 +38,8 @@ def _endure(broker: Broker, generator: Generator, name: str, duration_s: int) ->
     clients = floods.Floods(broker.port)
     flood = clients.by_name()[name]
     progress(str(flood.__doc__))
+    effect = effects.BY_FLOOD.get(name)
+    before = effect.measure(broker) if effect and effect.is_rise else 0
     flags = [*POLITE_LOAD, "--duration", f"{duration_s + 1}s"]
     with generator.started([broker], POLITE, flags) as (_, finish):
         try:
@@ -52,9 +54,19 @@ def _endure(broker: Broker, generator: Generator, name: str, duration_s: int) ->
         raise ToolError(f"it sent {clients.sent} requests, and {clients.absent} clients never came")
     if report["produce"]["unsent"] or latency_us["max"] > LATENCY_MAX_S * 1e6:
         raise ToolError(f"the well-behaved client waited {latency_us['max'] / 1e6:.1f} s or more")
+    shown = ""
+    if effect:
+        amount = effect.measure(broker) - before
+        shown = f"{amount:,} {effect.what}"
+        if amount < effect.least:
+            raise ToolError(f"it had too little effect: {shown}. Does it need an earlier flood?")
+    if name == "members":
+        # Until they expire, they have the memory that offsets are to fill.
+        time.sleep(2 * requests.SESSION_S)
     return [
         str(flood.__doc__),
         f"{clients.sent:,}",
+        shown,
         f"{machine.resident_bytes(broker.pid, peak=True) / machine.MIB:.0f}",
         *(f"{latency_us[key] / 1000:,.0f}" for key in ("p50", "max")),
     ]
@@ -87,6 +99,7 @@ def run(site: Site, names: Sequence[str], duration_s: int) -> Report:
     heading = [
         "Flood",
         "Sent",
+        "Effect",
         "Most resident so far, MiB",
         "The other client's p50, ms",
         "Its max",

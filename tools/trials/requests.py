@@ -1,16 +1,16 @@
-"""Kafka's requests as bytes, in versions without tagged fields, for clients that misbehave."""
+"""Kafka's requests as bytes, in early versions, for clients that misbehave."""
 
 import struct
 from collections.abc import Iterable
 
 from kafka.record.util import calc_crc32c, encode_varint
 
+from brokers import frame
+
 GZIP, ZSTD = 1, 4
-
-
-def _frame(key: int, version: int, *parts: bytes) -> bytes:
-    body = struct.pack(">hhih", key, version, 1, 0) + b"".join(parts)
-    return len(body).to_bytes(4) + body
+# The shortest that a broker allows a member by default.
+SESSION_S = 6
+NO_TAGS = b"\0"
 
 
 def _text(text: str) -> bytes:
@@ -24,6 +24,14 @@ def _blob(data: bytes) -> bytes:
 def _list(items: Iterable[bytes]) -> bytes:
     listed = list(items)
     return len(listed).to_bytes(4) + b"".join(listed)
+
+
+def _compact_size(size: int) -> bytes:
+    out, rest = bytearray(), size + 1
+    while rest >= 0x80:
+        out.append(rest & 0x7F | 0x80)
+        rest >>= 7
+    return bytes([*out, rest])
 
 
 def _varint(value: int) -> bytes:
@@ -55,44 +63,57 @@ def zstd_zeroes(size_bytes: int) -> bytes:
 def produce(topic: str, batches: Iterable[bytes], acks: int = -1) -> bytes:
     """A batch for each partition in turn."""
     partitions = _list(number.to_bytes(4) + _blob(each) for number, each in enumerate(batches))
-    return _frame(0, 7, struct.pack(">hhi", -1, acks, 30_000), _list([_text(topic) + partitions]))
+    return frame(0, 7, struct.pack(">hhi", -1, acks, 30_000), _list([_text(topic) + partitions]))
 
 
 def fetch(topic: str, partitions: int, max_bytes: int) -> bytes:
     """From each partition's start."""
     asked = _list(struct.pack(">iqi", number, 0, max_bytes) for number in range(partitions))
     limits = struct.pack(">iiiib", -1, 500, 1, max_bytes, 0)
-    return _frame(1, 4, limits, _list([_text(topic) + asked]))
+    return frame(1, 4, limits, _list([_text(topic) + asked]))
 
 
 def metadata(topics: Iterable[str]) -> bytes:
-    return _frame(3, 4, _list(map(_text, topics)), b"\0")
+    return frame(3, 4, _list(map(_text, topics)), b"\0")
 
 
 def metadata_of_all() -> bytes:
-    return _frame(3, 4, (-1).to_bytes(4, signed=True), b"\0")
+    return frame(3, 4, (-1).to_bytes(4, signed=True), b"\0")
 
 
 def commit_offsets(group: str, topic: str, partitions: int, note: str) -> bytes:
     offsets = _list(struct.pack(">iq", number, 0) + _text(note) for number in range(partitions))
     outsider = struct.pack(">ihq", -1, 0, -1)
-    return _frame(8, 2, _text(group), outsider, _list([_text(topic) + offsets]))
+    return frame(8, 2, _text(group), outsider, _list([_text(topic) + offsets]))
+
+
+def fetch_all_offsets(groups: list[str]) -> bytes:
+    asked = (_compact_size(len(name)) + name.encode() + b"\0" + NO_TAGS for name in groups)
+    return frame(9, 8, NO_TAGS, _compact_size(len(groups)), *asked, b"\0", NO_TAGS)
+
+
+def list_groups() -> bytes:
+    return frame(16, 0)
+
+
+def list_transactions() -> bytes:
+    return frame(66, 0, NO_TAGS, 2 * _compact_size(0), NO_TAGS)
 
 
 def join_group(group: str, subscription: bytes) -> bytes:
-    timeouts = struct.pack(">ii", 1_800_000, 1_800_000)
+    timeouts = 2 * (1000 * SESSION_S).to_bytes(4)
     protocols = _list([_text("range") + _blob(subscription)])
-    return _frame(11, 2, _text(group), timeouts, _text(""), _text("flood"), protocols)
+    return frame(11, 2, _text(group), timeouts, _text(""), _text("flood"), protocols)
 
 
 def api_versions() -> bytes:
-    return _frame(18, 0)
+    return frame(18, 0)
 
 
 def create_topic(name: str, partitions: int) -> bytes:
     topic = _text(name) + struct.pack(">ihii", partitions, 1, 0, 0)
-    return _frame(19, 2, _list([topic]), struct.pack(">ib", 30_000, 0))
+    return frame(19, 2, _list([topic]), struct.pack(">ib", 30_000, 0))
 
 
 def init_producer_id(transactional_id: str) -> bytes:
-    return _frame(22, 0, _text(transactional_id), (60_000).to_bytes(4))
+    return frame(22, 0, _text(transactional_id), (60_000).to_bytes(4))

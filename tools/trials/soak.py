@@ -25,6 +25,7 @@ from trials.site import SHARDS, Report, Site, progress
 # For one replica of a whole topic. A consumer that falls further behind reports a loss.
 RETAINED_BYTES = 2 * machine.GIB
 CONSUMERS = 3
+FAULTS = ("errors", "lost", "duplicated", "reordered")
 # What the brokers log, and whether it fails the trial.
 EVENTS = {
     "Controller elections": (r"is the controller", True),
@@ -66,7 +67,7 @@ def run(site: Site, workloads: Sequence[Workload], duration_s: int) -> Report:
 
     failures = [f"{what}: {count}" for what, count, is_fatal in rows if count and is_fatal]
     for name, report in reports.items():
-        faults = {key: report[key] for key in ("lost", "duplicated", "reordered") if report[key]}
+        faults = {key: report[key] for key in FAULTS if report[key]}
         if faults or not report["verified"] or not report["produce"]["records"]:
             failures.append(f"{name} did not pass verification: {faults}")
     events = [[what, str(n), "0" if is_fatal else "any"] for what, n, is_fatal in rows]
@@ -138,7 +139,6 @@ def _report(stem: Path) -> Any:
 
 
 def _throughput(reports: dict[str, Any]) -> str:
-    counts = ("errors", "lost", "duplicated", "reordered")
     heading = ["Workload", "records/s", "MB/s", "Produce p50, p99, max, ms"]
 
     def row(name: str, report: Any) -> list[str]:
@@ -149,7 +149,7 @@ def _throughput(reports: dict[str, Any]) -> str:
             f"{produced['records_per_second']:,.0f}",
             f"{produced['bytes_per_second'] / 1e6:,.1f}",
             ", ".join(f"{latency:.0f}" for latency in latencies),
-            *(f"{report[key]:,}" for key in counts),
+            *(f"{report[key]:,}" for key in FAULTS),
         ]
 
-    return table([*heading, *map(str.capitalize, counts)], (row(*each) for each in reports.items()))
+    return table([*heading, *map(str.capitalize, FAULTS)], (row(*each) for each in reports.items()))

@@ -35,15 +35,16 @@ var topics = []string{plainTopic, atomicTopic, copiesTopic}
 type witness struct {
 	*history
 	bootstrap []string
+	keeper    *keeper
 }
 
 func main() {
 	if len(os.Args) != 3 {
 		log.Fatal("usage: witness BOOTSTRAP HISTORY_FILE")
 	}
-	w := witness{newHistory(os.Args[2]), strings.Split(os.Args[1], ",")}
+	w := witness{newHistory(os.Args[2]), strings.Split(os.Args[1], ","), &keeper{}}
 	writers, stopWriters := start(map[string]role{
-		"p0": w.produce, "p1": w.produce, "t0": w.transact, "t1": w.transact,
+		"p0": w.produce, "p1": w.produce, "t0": w.transact, "t1": w.transact, keeperName: w.keep,
 	})
 	copiers, stopCopiers := start(map[string]role{"c0": w.copy, "c1": w.copy})
 	start(map[string]role{"reader": w.readAssigned, "member0": w.readInGroup, "member1": w.readInGroup})

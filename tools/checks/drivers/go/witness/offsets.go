@@ -48,10 +48,13 @@ func (w witness) check() error {
 		}
 		return nil
 	})
+	if err == nil {
+		err = w.readKept()
+	}
 	if err != nil {
 		return err
 	}
-	clients := []string{"p0", "p1", "t0", "t1", copiersGroup, readersGroup}
+	clients := []string{"p0", "p1", "t0", "t1", keeperName, copiersGroup, readersGroup}
 	for _, topic := range topics {
 		clients = append(clients, place{topic, 0}.String())
 	}
