@@ -34,8 +34,10 @@ const IN_FLIGHT_MAX: usize = 64;
 const REQUEST_OVERHEAD_BYTES: usize = 1024;
 /// A peer that stalls for longer than this gives up memory that others could use.
 const PATIENCE: Duration = Duration::from_secs(1);
-/// Or this, for a large response while many others are unread.
+/// Or if it reads none of a large response for this long, while such memory is short.
 const CROWDED_PATIENCE: Duration = Duration::from_millis(50);
+/// A client that reads none of an inventory for this long is closed, if another waits for its memory.
+const INVENTORY_PATIENCE: Duration = Duration::from_millis(200);
 /// A frame must arrive, and a response be read, within this.
 const TRANSFER_LIMIT: Duration = Duration::from_secs(60);
 /// While others wait for memory, a frame must arrive at least this fast.
@@ -91,7 +93,11 @@ struct Outgoing {
     requests: Vec<(ApiKey, Instant)>,
     /// About how much of `bytes` is not in the logs' buffers, which have budgets of their own.
     private_bytes: usize,
+    has_inventory: bool,
 }
+
+/// `None` if the client is too slow.
+type Sent = Option<std::io::Result<()>>;
 
 /// Serves a connection that came from `peer` to the listener with this name, until it ends.
 pub async fn serve<P: Network>(
@@ -297,8 +303,9 @@ impl<P: Network, S: Stream> Connection<P, S> {
                     pending.await
                 }
             };
+            out.has_inventory |= matches!(reply, Reply::Inventory(_));
             match reply {
-                Reply::Frame(frame) => {
+                Reply::Frame(frame) | Reply::Inventory(frame) => {
                     out.private_bytes += frame.len();
                     out.bytes.push(frame);
                 }
@@ -314,17 +321,42 @@ impl<P: Network, S: Stream> Connection<P, S> {
         }
     }
 
-    /// `None` if the client is too slow, which is sooner while the memory is wanted.
-    async fn send_large(&self, bytes: &mut Gathered, private_bytes: usize) -> Option<std::io::Result<()>> {
-        let large = &self.shard.large_responses;
-        let patience = if large.used() > large.limit() { CROWDED_PATIENCE } else { PATIENCE };
-        let _charge = large.force(private_bytes);
+    /// Completes once a request that was read ahead holds memory that others wait for.
+    async fn until_in_the_way<T>(&self) -> Option<T> {
+        while self.replies.borrow().is_empty() || !self.shard.requests.budgets().any(Budget::has_waiters) {
+            P::sleep(PATIENCE).await;
+        }
+        None
+    }
+
+    /// It stays within its own budget, so it needs no copy however long it takes.
+    async fn send_inventory(&self, bytes: &mut Gathered) -> Sent {
+        let is_wanted = || self.shard.inventories.has_waiters();
+        let sending = bytes.send_unless_stalled::<P>(&self.stream, INVENTORY_PATIENCE, is_wanted);
         let in_the_way = async {
-            self.shard.inventories.until_wanted().await;
-            P::sleep(CROWDED_PATIENCE).await;
-            None
+            P::sleep(PATIENCE).await;
+            self.until_in_the_way().await
         };
-        or(timeout::<P, _>(patience, bytes.send(&self.stream)), in_the_way).await
+        or(timeout::<P, _>(TRANSFER_LIMIT, sending), in_the_way).await?
+    }
+
+    async fn send_large(&self, bytes: &mut Gathered, private_bytes: usize) -> Sent {
+        let large = &self.shard.large_responses;
+        let _charge = large.force(private_bytes);
+        let is_crowded = || large.used() - private_bytes > large.limit();
+        let sending = bytes.send_unless_stalled::<P>(&self.stream, CROWDED_PATIENCE, is_crowded);
+        timeout::<P, _>(PATIENCE, sending).await?
+    }
+
+    /// The slices pin buffers that appends and other readers need, so a slow client gets its own copy.
+    async fn send_slowly(&self, bytes: &mut Gathered, private_bytes: usize) -> Sent {
+        if let Some(charge) = self.shard.slow_responses.try_charge(bytes.len()) {
+            let copy = charge.attach(bytes.take_copy());
+            bytes.push(copy);
+        } else if private_bytes > SMALL_ANSWER_BYTES {
+            return None;
+        }
+        or(timeout::<P, _>(TRANSFER_LIMIT, bytes.send(&self.stream)), self.until_in_the_way()).await
     }
 
     async fn flush(&self, out: &mut Outgoing) -> Result<(), End> {
@@ -333,30 +365,21 @@ impl<P: Network, S: Stream> Connection<P, S> {
             return Ok(());
         }
 
-        let mut sent = if private_bytes > SMALL_ANSWER_BYTES {
-            Box::pin(self.send_large(&mut out.bytes, private_bytes)).await
+        let sent = if std::mem::take(&mut out.has_inventory) {
+            out.charges.clear();
+            Box::pin(self.send_inventory(&mut out.bytes)).await
         } else {
-            timeout::<P, _>(PATIENCE, out.bytes.send(&self.stream)).await
-        };
-        out.charges.clear();
-        if sent.is_none() {
-            // The slices pin buffers that appends and other readers need, so a slow client gets its own copy.
-            if let Some(charge) = self.shard.slow_responses.try_charge(out.bytes.len()) {
-                let copy = charge.attach(out.bytes.take_copy());
-                out.bytes.push(copy);
-            } else if private_bytes > SMALL_ANSWER_BYTES {
-                return Err(End::SlowReader);
-            }
-            let in_the_way = async {
-                while self.replies.borrow().is_empty()
-                    || !self.shard.requests.budgets().any(Budget::has_waiters)
-                {
-                    P::sleep(PATIENCE).await;
-                }
-                None
+            let sent = if private_bytes > SMALL_ANSWER_BYTES {
+                Box::pin(self.send_large(&mut out.bytes, private_bytes)).await
+            } else {
+                timeout::<P, _>(PATIENCE, out.bytes.send(&self.stream)).await
             };
-            sent = or(timeout::<P, _>(TRANSFER_LIMIT, out.bytes.send(&self.stream)), in_the_way).await;
-        }
+            out.charges.clear();
+            match sent {
+                Some(_) => sent,
+                None => Box::pin(self.send_slowly(&mut out.bytes, private_bytes)).await,
+            }
+        };
         sent.ok_or(End::SlowReader)?.map_err(FrameError::Io)?;
         self.unanswered.set(self.unanswered.get() - answered);
         let now = P::now();

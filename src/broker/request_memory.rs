@@ -5,7 +5,7 @@ use crate::platform::Budget;
 /// What each element of a request costs once decoded and answered.
 pub const ELEMENT_OVERHEAD_BYTES: usize = 256;
 /// A request with more elements than this waits for their memory before it is decoded.
-pub const NARROW_ELEMENTS_MAX: usize = 256;
+const NARROW_ELEMENTS_MAX: usize = 256;
 
 /// Fetches are kept apart where they can be, because they hold their memory while they wait.
 pub struct RequestMemory {

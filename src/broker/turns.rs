@@ -18,6 +18,8 @@ use crate::platform::{Budget, Charge, Platform};
 
 /// An answer that takes longer waits for a coordinator, and others may need only healthy ones.
 const ALONE_MAX: Duration = Duration::from_millis(500);
+/// How many such answers of one kind may be unfinished at once.
+const BUILDERS_MAX: usize = 3;
 const COSTLY: Duration = Duration::from_millis(1);
 /// A gap is longer than its cause, because another client's request may need two shards to be free.
 const GAP_FACTOR: u32 = 2;
@@ -33,6 +35,8 @@ pub struct Line<P> {
     head: Budget,
     /// Held by the request whose answer is being built, if it has asked to be alone.
     builder: Budget,
+    /// Also held by those that have given way.
+    builders: Budget,
     platform: PhantomData<P>,
 }
 
@@ -48,6 +52,7 @@ impl<P: Platform> Turns<P> {
                 opens_at: P::now().into(),
                 head: Budget::new(1),
                 builder: Budget::new(1),
+                builders: Budget::new(BUILDERS_MAX),
                 platform: PhantomData,
             })
         };
@@ -66,15 +71,18 @@ impl<P: Platform> Line<P> {
         front
     }
 
-    /// Does `work` while no other that asks for this does, except one that has been at it for too long.
-    pub async fn alone<T>(&self, work: impl Future<Output = T>) -> T {
-        let builder = self.front_of(&self.builder).await;
+    /// Does `work` while no other that asks for this does, except a few that have been at it for too long.
+    /// The next one waits until the second value is dropped.
+    pub async fn alone<T>(&self, work: impl Future<Output = T>) -> (T, impl Sized) {
+        let place = self.builders.charge(1).await;
+        let mut builder = Some(self.front_of(&self.builder).await);
         let give_way = async {
             P::sleep(ALONE_MAX).await;
-            drop(builder);
+            builder = None;
             std::future::pending().await
         };
-        futures_lite::future::or(work, give_way).await
+        let built = futures_lite::future::or(work, give_way).await;
+        (built, (builder, place))
     }
 
     /// Waits for a turn, and then does `work`.
@@ -104,6 +112,7 @@ mod tests {
 
     use super::*;
     use crate::platform::sim::{Disk, Sim};
+    use crate::platform::timeout;
     use crate::platform::uring::{self, Uring};
 
     #[test]
@@ -118,6 +127,24 @@ mod tests {
             assert!(line.clone().pass(async {}).now_or_never().is_some());
             Sim::sleep(ALONE_MAX).await;
             assert!(stalled.as_mut().now_or_never().is_none() && goes(&line));
+        });
+    }
+
+    #[test]
+    fn only_a_few_answers_are_unfinished_however_long_they_take() {
+        Sim::run(1, Disk::default(), async {
+            let line = Turns::<Sim>::new().line(ApiKey::ListGroups).unwrap();
+            let unsent = line.alone(async {}).await;
+            assert!(timeout::<Sim, _>(10 * ALONE_MAX, line.alone(async {})).await.is_none());
+            drop(unsent);
+
+            let begun = Cell::new(0);
+            let stall = async || {
+                begun.update(|count| count + 1);
+                std::future::pending::<()>().await;
+            };
+            timeout::<Sim, _>(100 * ALONE_MAX, join_all((0..50).map(|_| line.alone(stall())))).await;
+            assert_eq!(begun.get(), BUILDERS_MAX);
         });
     }
 

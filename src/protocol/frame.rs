@@ -2,13 +2,14 @@
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
+use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::ResponseHeader;
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
 use smallvec::SmallVec;
 
-use crate::platform::Stream;
+use crate::platform::{Platform, Stream, timeout};
 
 /// All that a connection holds between frames. Smaller frames are cut from it, several to a read.
 const IDLE_BUFFER_BYTES: usize = 4096;
@@ -156,6 +157,22 @@ impl Gathered {
         Ok(())
     }
 
+    /// Gives up with `None` once the peer has taken nothing for `patience` and `matters` says so.
+    pub async fn send_unless_stalled<P: Platform>(
+        &mut self,
+        stream: &impl Stream,
+        patience: Duration,
+        matters: impl Fn() -> bool,
+    ) -> Option<io::Result<()>> {
+        loop {
+            let before = self.len();
+            let sent = timeout::<P, _>(patience, self.send(stream)).await;
+            if sent.is_some() || self.len() == before && matters() {
+                return sent;
+            }
+        }
+    }
+
     /// Copies out everything, which lets go of the buffers that the slices shared.
     pub fn take_copy(&mut self) -> Vec<u8> {
         let mut copy = Vec::with_capacity(std::mem::take(&mut self.bytes));
@@ -187,6 +204,7 @@ mod tests {
     use futures_lite::future::block_on;
 
     use super::*;
+    use crate::platform::sim::{Disk, Sim};
 
     /// Moves a random few bytes at a time.
     struct Dribble(RefCell<(fastrand::Rng, VecDeque<u8>)>);
@@ -207,6 +225,37 @@ mod tests {
         }
 
         fn close(&self) {}
+    }
+
+    /// Takes one byte after each pause of this length.
+    struct Paced(Duration);
+
+    impl Stream for Paced {
+        async fn read(&self, _: &mut BytesMut) -> io::Result<usize> {
+            Ok(0)
+        }
+
+        async fn write(&self, _: &[IoSlice<'_>]) -> io::Result<usize> {
+            Sim::sleep(self.0).await;
+            Ok(1)
+        }
+
+        fn close(&self) {}
+    }
+
+    #[test]
+    fn a_long_send_is_given_up_only_for_a_stall_that_matters() {
+        const PATIENCE: Duration = Duration::from_millis(50);
+        Sim::run(1, Disk::default(), async {
+            let outcome = async |pause, matters| {
+                let (mut out, peer) = (Gathered::from(Bytes::from(vec![0; 100])), Paced(pause));
+                let sending = out.send_unless_stalled::<Sim>(&peer, PATIENCE, || matters);
+                timeout::<Sim, _>(100 * PATIENCE, sending).await.map(|sent| sent.is_some())
+            };
+            assert_eq!(outcome(PATIENCE / 4, true).await, Some(true));
+            assert_eq!(outcome(2 * PATIENCE, true).await, Some(false));
+            assert_eq!(outcome(2 * PATIENCE, false).await, None);
+        });
     }
 
     #[test]

@@ -187,10 +187,10 @@ fn large_listings_that_nobody_reads_take_memory_one_at_a_time() {
     // Two empty filters, and no tags.
     deaf.iter_mut().for_each(|client| _ = client.send_raw(ApiKey::ListTransactions as i16, 0, 2, &[1, 1, 0]));
     eventually("all that cannot be kept are closed", || {
-        (broker.log().matches("does not read").count() >= deaf.len() - 2 * broker.shards).then_some(())
+        (broker.log().matches("does not read").count() >= deaf.len() - broker.shards).then_some(())
     });
     let answers = (broker.peak_resident_bytes() - before) as f64 / (IDS * ID_BYTES) as f64;
-    // Each shard has one that is being sent, and one set aside for a slow client.
+    // Each shard has one that is being sent, and the allocator may keep one that was.
     assert!(answers < 2.0 * broker.shards as f64 + 1.0, "memory for {answers} answers");
     assert_eq!(values(&bystander.read("t", 0, 0)), [b"first"]);
 }

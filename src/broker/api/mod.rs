@@ -22,6 +22,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_lite::future::BoxedLocal;
+use futures_util::FutureExt;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::api_versions_response::{FinalizedFeatureKey, SupportedFeatureKey};
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
@@ -61,6 +62,8 @@ pub struct Client {
 
 pub enum Reply {
     Frame(Bytes),
+    /// A frame that is charged to the shard's `inventories`.
+    Inventory(Bytes),
     Gathered(Gathered),
     /// As for `acks=0`.
     Nothing,
@@ -134,27 +137,25 @@ impl<P: Platform> Call<P> {
     fn answer_alone_if<R: Request + 'static>(
         self,
         raw: &RawRequest,
-        may_be_large: impl FnOnce(&R) -> bool,
+        lists_state: impl FnOnce(&R) -> bool,
         handler: impl AsyncFnOnce(&Self, R) -> R::Response + 'static,
     ) -> Result<BoxedLocal<Reply>, BadRequest> {
         let request = raw.decode()?;
-        let line = self.shard.turns.line(self.key).filter(|_| may_be_large(&request));
+        let line = self.shard.turns.line(self.key).filter(|_| lists_state(&request));
         Ok(Box::pin(async move {
-            let work = async {
-                let response = handler(&self, request).await;
-                let bytes = response.compute_size(self.version).unwrap_or(0);
-                if line.is_none() || bytes <= SMALL_ANSWER_BYTES {
-                    return self.reply(&response);
-                }
-                let charge = self.shard.inventories.charge(bytes).await;
-                match self.reply(&response) {
-                    Reply::Frame(frame) => Reply::Frame(charge.attach(frame)),
-                    failed => failed,
-                }
+            let work = handler(&self, request);
+            let (response, _place) = match &line {
+                Some(line) => line.alone(work).map(|(response, place)| (response, Some(place))).await,
+                None => (work.await, None),
             };
-            match &line {
-                Some(line) => line.alone(work).await,
-                None => work.await,
+            let bytes = response.compute_size(self.version).unwrap_or(0);
+            if bytes <= SMALL_ANSWER_BYTES {
+                return self.reply(&response);
+            }
+            let charge = self.shard.inventories.charge(bytes).await;
+            match self.reply(&response) {
+                Reply::Frame(frame) => Reply::Inventory(charge.attach(frame)),
+                failed => failed,
             }
         }))
     }

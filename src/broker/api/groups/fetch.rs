@@ -11,22 +11,20 @@ use kafka_protocol::messages::offset_fetch_response::{
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse, TopicName};
 
 use super::{Call, Outcome, code, route};
-use crate::broker::request_memory::NARROW_ELEMENTS_MAX;
 use crate::coordinator::{Committed, Offsets};
 use crate::platform::Platform;
-use crate::protocol::{RawRequest, shared_text, text};
+use crate::protocol::{shared_text, text};
 use crate::security::Kind;
 
 /// Topics, each with some of its partitions.
 type Topics<T> = Vec<(Arc<str>, Vec<T>)>;
 
-/// A consumer names a few partitions, and so never waits for tools.
-pub fn may_be_large(request: &OffsetFetchRequest, raw: &RawRequest) -> bool {
-    let wants_all = match raw.version() {
+/// Tools ask for all of a group's offsets. A consumer names its partitions, which bounds the answer.
+pub fn wants_all(request: &OffsetFetchRequest, version: i16) -> bool {
+    match version {
         ..8 => request.topics.is_none(),
         _ => request.groups.iter().any(|group| group.topics.is_none()),
-    };
-    wants_all || raw.elements > NARROW_ELEMENTS_MAX
+    }
 }
 
 pub async fn offset_fetch<P: Platform>(call: &Call<P>, request: OffsetFetchRequest) -> OffsetFetchResponse {

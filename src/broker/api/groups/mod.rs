@@ -31,7 +31,7 @@ pub fn start<P: Platform>(mut call: Call<P>, raw: &RawRequest) -> Result<BoxedLo
         ApiKey::OffsetCommit => call.answer(raw, commit::offset_commit),
         ApiKey::OffsetDelete => call.answer(raw, commit::offset_delete),
         ApiKey::OffsetFetch => {
-            call.answer_alone_if(raw, |request| fetch::may_be_large(request, raw), fetch::offset_fetch)
+            call.answer_alone_if(raw, |request| fetch::wants_all(request, raw.version()), fetch::offset_fetch)
         }
         ApiKey::ListGroups => call.answer_alone(raw, directory::list_groups),
         ApiKey::DescribeGroups => call.answer_alone(raw, directory::describe_groups),
