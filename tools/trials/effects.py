@@ -13,42 +13,47 @@ PATIENCE_S = 60
 
 class Effect(NamedTuple):
     what: str
-    measure: Callable[[Broker], int]
+    measure: Callable[[Broker, floods.Floods], int]
     least: int = 1
     # Whether only the rise during the flood counts.
     is_rise: bool = False
 
 
-def _records(broker: Broker) -> int:
+def _records(broker: Broker, _: floods.Floods) -> int:
     return sum(offsets.ends(broker, floods.SINK, range(floods.PARTITIONS)))
 
 
-def _groups_of_members(broker: Broker) -> int:
+def _groups_of_members(broker: Broker, _: floods.Floods) -> int:
     return broker.ask_frame(requests.list_groups(), PATIENCE_S).count(b"flood")
 
 
-def _answer(what: str, request: Callable[[], bytes], least_bytes: int) -> Effect:
-    def size(broker: Broker) -> int:
+def _listed(what: str, request: Callable[[], bytes], least_bytes: int) -> Effect:
+    def size(broker: Broker, _: floods.Floods) -> int:
         return len(broker.ask_frame(request(), PATIENCE_S))
 
     return Effect(f"bytes of {what}", size, least_bytes)
 
 
+def _unread(least_bytes: int) -> Effect:
+    def count(_: Broker, clients: floods.Floods) -> int:
+        return sum(size >= least_bytes for size in clients.unread)
+
+    return Effect(f"unread answers of {least_bytes:,} bytes or more", count, least=5)
+
+
 _STORED = Effect("records stored", _records, is_rise=True)
-_OFFSETS = _answer("offsets", floods.question_about_offsets, MIB)
-_TOPICS = _answer("topics", requests.metadata_of_all, 100_000)
 # `connections` and `stalled` ask for nothing.
 BY_FLOOD = {
-    "deaf": _answer("records", floods.large_fetch, MIB // 2),
+    "deaf": _unread(MIB // 2),
     "pipelines": _STORED,
     "unacknowledged": _STORED,
     "bombs": _STORED,
-    "wide": _answer("topics", floods.wide_question, MIB),
+    "wide": _unread(MIB),
     "producers": _STORED,
-    "transactors": _answer("ids", requests.list_transactions, MIB),
-    "members": Effect("groups", _groups_of_members),
-    "offsets": _OFFSETS,
-    "inquiries": _OFFSETS,
-    "topics": _TOPICS,
-    "listings": _TOPICS,
+    "transactors": _listed("ids", requests.list_transactions, MIB),
+    "members": Effect("groups", _groups_of_members, least=20),
+    "offsets": _listed("offsets", floods.question_about_offsets, MIB),
+    "inquiries": _unread(MIB),
+    "topics": _listed("topics", requests.metadata_of_all, 100_000),
+    "listings": _unread(100_000),
 }

@@ -5,7 +5,7 @@ import gzip
 import itertools
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 
 from bench.machine import MIB
@@ -50,6 +50,8 @@ class Floods:
     sent: int = 0
     # Clients that have yet to make their first connection.
     absent: int = 0
+    # The size of the first answer on each connection that then reads no more.
+    unread: list[int] = field(default_factory=list)
 
     def by_name(self) -> dict[str, Callable[[], Awaitable[None]]]:
         floods = [self.connections, self.deaf, self.stalled, self.pipelines, self.unacknowledged]
@@ -142,7 +144,7 @@ class Floods:
             streams = await asyncio.open_connection(HOST, self.port)
             self.absent -= 1
             while True:
-                with suppress(OSError):
+                with suppress(OSError, asyncio.IncompleteReadError):
                     await self._use(*streams, chunks(), reads=reads)
                 await asyncio.sleep(RECONNECT_S)
                 streams = await asyncio.open_connection(HOST, self.port)
@@ -171,6 +173,7 @@ class Floods:
             while reads and await reader.read(MIB):
                 pass
             if not reads:
+                self.unread.append(int.from_bytes(await reader.readexactly(4)))
                 await writer.wait_closed()
 
         try:

@@ -39,7 +39,7 @@ def _endure(broker: Broker, generator: Generator, name: str, duration_s: int) ->
     flood = clients.by_name()[name]
     progress(str(flood.__doc__))
     effect = effects.BY_FLOOD.get(name)
-    before = effect.measure(broker) if effect and effect.is_rise else 0
+    before = effect.measure(broker, clients) if effect and effect.is_rise else 0
     flags = [*POLITE_LOAD, "--duration", f"{duration_s + 1}s"]
     with generator.started([broker], POLITE, flags) as (_, finish):
         try:
@@ -56,7 +56,7 @@ def _endure(broker: Broker, generator: Generator, name: str, duration_s: int) ->
         raise ToolError(f"the well-behaved client waited {latency_us['max'] / 1e6:.1f} s or more")
     shown = ""
     if effect:
-        amount = effect.measure(broker) - before
+        amount = effect.measure(broker, clients) - before
         shown = f"{amount:,} {effect.what}"
         if amount < effect.least:
             raise ToolError(f"it had too little effect: {shown}. Does it need an earlier flood?")
