@@ -10,9 +10,7 @@ use crate::transactor::Transactor;
 use crate::wire::*;
 
 fn broker_with_one_record(overrides: &[&str]) -> (Broker, Client) {
-    let broker = Broker::with(overrides);
-    let mut bystander = broker.client();
-    bystander.create("t", 1, &[]);
+    let (broker, mut bystander) = Broker::with_topic(overrides);
     bystander.produce("t", 0, batch(&[b"first"]));
     (broker, bystander)
 }
@@ -193,4 +191,14 @@ fn large_listings_that_nobody_reads_take_memory_one_at_a_time() {
     // Each shard has one that is being sent, and the allocator may keep one that was.
     assert!(answers < 2.0 * broker.shards as f64 + 1.0, "memory for {answers} answers");
     assert_eq!(values(&bystander.read("t", 0, 0)), [b"first"]);
+}
+
+#[test]
+fn null_records_and_a_write_outside_a_transaction_are_refused() {
+    let (_broker, mut client) = Broker::with_topic(&[]);
+    let mut request = Transactor::new(&mut client, "id").writing("t", 0, 0, "x");
+    assert_eq!(client.call(9, &request).responses[0].partition_responses[0].error_code, 48);
+    request.topic_data[0].partition_data[0].records = None;
+    assert_eq!(client.call(9, &request).responses[0].partition_responses[0].error_code, 87);
+    assert_eq!(client.offset("t", 0, -1), (0, 0));
 }

@@ -72,6 +72,14 @@ impl Broker {
         broker
     }
 
+    /// With a topic `t` of one partition, and the client that created it.
+    pub fn with_topic(overrides: &[&str]) -> (Self, Client) {
+        let broker = Self::with(overrides);
+        let mut client = broker.client();
+        client.create("t", 1, &[]);
+        (broker, client)
+    }
+
     /// Does not wait for it, since it may need others to start.
     pub fn launch(overrides: Vec<String>) -> Self {
         let (dir, address, log) = (scratch(), "127.0.0.1:0".to_owned(), Arc::default());

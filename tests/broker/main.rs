@@ -2,6 +2,7 @@
 
 mod admin;
 mod bad_input;
+mod bounds;
 mod cases;
 mod cli;
 mod cluster;

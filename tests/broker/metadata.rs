@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use kafka_protocol::messages::create_topics_request::CreatableReplicaAssignment;
 use kafka_protocol::messages::*;
 
@@ -132,4 +134,22 @@ fn each_bad_topic_gets_kafkas_code() {
         assert_eq!(answer.topics[0].error_code, code, "{topic:?}");
     }
     assert_eq!(client.call(12, &MetadataRequest::default().with_topics(None)).topics.len(), 3);
+}
+
+#[test]
+fn the_manual_lists_exactly_the_advertised_requests_and_versions() {
+    let manual = std::fs::read_to_string("docs/compatibility.md").unwrap();
+    let section = manual.split("\n## ").find(|section| section.starts_with("Requests")).unwrap();
+    let cells = section.lines().filter_map(|row| row.strip_suffix(" |")?.split(" | ").nth(1)).skip(1);
+    let listed: BTreeSet<_> = cells.flat_map(|cell| cell.split(", ")).map(String::from).collect();
+    let broker = Broker::start();
+    let advertised =
+        broker.client().call(0, &ApiVersionsRequest::default()).api_keys.into_iter().map(|api| {
+            let name = format!("{:?}", ApiKey::try_from(api.api_key).unwrap());
+            match (api.min_version, api.max_version) {
+                (min, max) if min == max => format!("{name} {min}"),
+                (min, max) => format!("{name} {min}-{max}"),
+            }
+        });
+    assert_eq!(listed, advertised.collect());
 }

@@ -19,6 +19,9 @@ use kafka_protocol::records::{
 
 use crate::harness::PATIENCE;
 
+/// Where a batch's attributes are, which is also where its checksum starts to count.
+pub const ATTRIBUTES: usize = 21;
+
 pub struct Client {
     pub stream: TcpStream,
     sent: i32,
@@ -220,6 +223,16 @@ pub fn encode(records: &[Record], compression: Compression) -> Bytes {
 
 pub fn batch(values: &[&[u8]]) -> Bytes {
     encode(&records(values), Compression::None)
+}
+
+/// Edits a batch, and then mends its length and checksum.
+pub fn edited(batch: &[u8], edit: impl FnOnce(&mut Vec<u8>)) -> Bytes {
+    let mut batch = batch.to_vec();
+    edit(&mut batch);
+    let (length, crc) = (batch.len() as u32 - 12, crc32c::crc32c(&batch[ATTRIBUTES..]));
+    batch[8..12].copy_from_slice(&length.to_be_bytes());
+    batch[17..ATTRIBUTES].copy_from_slice(&crc.to_be_bytes());
+    batch.into()
 }
 
 /// A batch of two records from an idempotent producer.
