@@ -142,7 +142,8 @@ impl<P: Platform> Log<P> {
             let is_wanted =
                 header.first_offset() < limits.below && limits.admit(cursor.position - start, header.size());
             // Damage after the first batch is left for the read that starts there.
-            if !is_wanted || (cursor.position > start && self.verify(cursor, &header).await.is_err()) {
+            let bytes = self.bytes_to_verify(cursor, &header);
+            if !is_wanted || (cursor.position > start && verify(cursor, &header, bytes).await.is_err()) {
                 break;
             }
             pass::<P>(cursor, &header).await;
@@ -164,10 +165,11 @@ impl<P: Platform> Log<P> {
             return Ok(None);
         }
         let header = self.header(cursor).await?;
-        if !self.cover(cursor, header.size(), may_wait).await? {
+        let bytes = self.bytes_to_verify(cursor, &header);
+        if !self.cover(cursor, bytes, may_wait).await? {
             return Ok(None);
         }
-        self.verify(cursor, &header).await.map(|()| Some(header))
+        verify(cursor, &header, bytes).await.map(|()| Some(header))
     }
 
     /// Sees to it that the cursor's next `bytes` have been asked for. `false` if memory is short.
@@ -189,7 +191,7 @@ impl<P: Platform> Log<P> {
     /// The checksum leaves out the offset and the epoch, so those are held against what we know.
     async fn header(&self, cursor: &mut Cursor) -> Result<BatchHeader, Trouble> {
         receive(cursor, HEADER_BYTES).await?;
-        let header = cursor.window.header().expect("it has arrived");
+        let header = cursor.window.header(0).expect("it has arrived");
         if !header.is_plausible() || !self.may_come_next(cursor, &header) {
             return Err(Trouble::Damaged("the next batch does not start there"));
         }
@@ -199,10 +201,11 @@ impl<P: Platform> Log<P> {
         Ok(header)
     }
 
-    async fn verify(&self, cursor: &mut Cursor, header: &BatchHeader) -> Result<(), Trouble> {
-        receive(cursor, header.size()).await?;
-        let holds = cursor.window.checksum_holds(header);
-        holds.then_some(()).ok_or(Trouble::Damaged("the batch does not match its checksum"))
+    /// Nothing before a gap vouches for the offset of the batch after it, so the next header has to.
+    fn bytes_to_verify(&self, cursor: &Cursor, header: &BatchHeader) -> usize {
+        let with_next = header.size() + HEADER_BYTES;
+        let needs_next = header.first_offset() != cursor.next && with_next <= self.written_after(cursor);
+        if needs_next { with_next } else { header.size() }
     }
 
     fn may_come_next(&self, cursor: &Cursor, header: &BatchHeader) -> bool {
@@ -246,6 +249,19 @@ impl<P: Platform> Log<P> {
 async fn receive(cursor: &mut Cursor, bytes: usize) -> Result<(), Trouble> {
     let has_come = cursor.window.receive(bytes).await.map_err(Trouble::Io)?;
     has_come.then_some(()).ok_or(Trouble::Damaged("the file ends too soon"))
+}
+
+/// Checks the batch at the cursor, also against the next header if `bytes` take that in.
+async fn verify(cursor: &mut Cursor, header: &BatchHeader, bytes: usize) -> Result<(), Trouble> {
+    receive(cursor, bytes).await?;
+    if !cursor.window.checksum_holds(header) {
+        return Err(Trouble::Damaged("the batch does not match its checksum"));
+    }
+    let next = if bytes > header.size() { cursor.window.header(header.size()) } else { None };
+    match next.is_some_and(|next| next.is_plausible() && next.first_offset() < header.next_offset()) {
+        true => Err(Trouble::Damaged("the batch's offsets overlap those of the next")),
+        false => Ok(()),
+    }
 }
 
 async fn pass<P: Platform>(cursor: &mut Cursor, header: &BatchHeader) {

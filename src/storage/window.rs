@@ -51,11 +51,11 @@ impl Window {
         Ok(self.arrived_bytes >= bytes)
     }
 
-    /// The header that comes next, if it has arrived.
-    pub fn header(&self) -> Option<BatchHeader> {
+    /// The header that comes after so many bytes, if it has arrived.
+    pub fn header(&self, after: usize) -> Option<BatchHeader> {
         let mut header = BatchHeader::new_zeroed();
         let mut rest = header.as_mut_bytes();
-        for part in self.parts(0, HEADER_BYTES) {
+        for part in self.parts(after, after + HEADER_BYTES) {
             rest.split_off_mut(..part.len())?.copy_from_slice(part);
         }
         rest.is_empty().then_some(header)
@@ -120,11 +120,11 @@ mod tests {
             let mut window = window_of(&twice.chunks(size).collect::<Vec<_>>(), 0);
             for _ in 0..2 {
                 assert!(block_on(window.receive(whole.len())).unwrap());
-                assert!(window.checksum_holds(&window.header().unwrap()));
+                assert!(window.checksum_holds(&window.header(0).unwrap()));
                 window.pass(whole.len());
                 assert_eq!(window.take_passed().concat(), whole);
             }
-            assert!(window.header().is_none());
+            assert!(window.header(0).is_none());
         }
     }
 

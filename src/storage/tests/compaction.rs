@@ -97,6 +97,34 @@ fn only_the_latest_of_each_key_stays_however_few_keys_fit_in_memory() {
 }
 
 #[test]
+fn a_batch_that_a_flipped_bit_moves_past_the_next_is_not_served() {
+    let sound = compacted().on_new_disk(async |running| {
+        for offset in 0..60 {
+            let key = if offset % 5 == 0 { offset } else { 99 };
+            append(&running.logs[0], &[(key, Some(1))], Codec::None).await;
+        }
+        compact_all(&running, 100).await;
+        Sim::sleep(SETTLE).await;
+    });
+    let path = segment(0, "log");
+    let before = batches(sound.file(&path).unwrap()).take_while(|it| it.header.first_offset() < Offset(5));
+    let at: usize = before.map(|batch| batch.bytes.len()).sum();
+    for (mask, max_bytes) in [(8, 1), (16, 150), (32, 1 << 20)] {
+        let mut disk = sound.clone();
+        disk.flip(&path, at + 7, mask);
+        compacted().restart(disk, async move |running| {
+            let (log, mut from) = (running.unwrap().logs.remove(0), Offset(0));
+            let limits = ReadLimits { below: log.durable(), max_bytes, at_least_one: true };
+            while let Ok(read) = log.read(from, limits).await {
+                from = read.next;
+                assert!(from <= Offset(5), "the reader is sent on to {from}");
+            }
+            assert_eq!(log.damage().unwrap().position.unwrap().0, at as u64);
+        });
+    }
+}
+
+#[test]
 fn a_tombstone_stays_for_its_time_and_then_goes_with_no_further_append() {
     compacted().on_new_disk(async |running| {
         let log = &running.logs[0];
