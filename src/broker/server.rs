@@ -53,7 +53,7 @@ pub fn serve(
         };
         match error.chain().any(is_damage) {
             true => {
-                anyhow!("{error:#}. If the file cannot be restored, `weirlog repair` salvages what it can. A node of a cluster can instead start on empty directories.")
+                anyhow!("{error:#}. `weirlog repair` salvages what it can, whereas an older copy of this one file can lose records unnoticed. A node of a cluster can instead start on empty directories.")
             }
             false => error,
         }

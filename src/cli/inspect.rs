@@ -1,5 +1,6 @@
 //! `weirlog inspect`: prints and verifies stored files.
 
+use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Stdout, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -9,12 +10,12 @@ use serde_json::{Value, json};
 
 use super::output::{JsonBytes, Table, counted, note, printable_bytes, printable_json, utc};
 use crate::broker::metadata_floor;
-use crate::cluster::{Identity, verify_files};
+use crate::cluster::{Identity, StoredMetadata, verify_files};
 use crate::platform::Platform;
 use crate::platform::uring::{self, Uring};
 use crate::record::{Batch, BatchHeader, Marker, Record};
 use crate::storage::inspect::{Contents, Finding, Inspector, is_data_dir};
-use crate::types::Position;
+use crate::types::{PartitionId, Position};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -85,25 +86,34 @@ async fn inspect(Args { path, records, json }: Args) -> Result<ExitCode> {
     }
 
     let mut printer = Printer::new(if records { Level::Records } else { level }, json);
+    let mut listed = BTreeMap::new();
     if Identity::path(&path).exists() || metadata_floor::path(&path).exists() {
-        verify_metadata(&path)
-            .await
-            .unwrap_or_else(|error| printer.show(Finding::Problem(format!("{error:#}"))));
+        match listed_partitions(&path).await {
+            Ok(partitions) => listed = partitions,
+            Err(error) => printer.show(Finding::Problem(format!("{error:#}"))),
+        }
     }
     let mut show = |finding: Finding<'_>| printer.show(finding);
     let mut inspector = Inspector::new(&mut show);
     match level {
-        Level::Partitions => inspector.data_dir::<Uring>(&path, &names.unwrap_or_default()).await,
+        Level::Partitions => inspector.data_dir::<Uring>(&path, &names.unwrap_or_default(), &listed).await,
         Level::Segments => inspector.partition::<Uring>(&path).await,
         _ => inspector.segment::<Uring>(&path).await,
     }
     Ok(printer.finish())
 }
 
-async fn verify_metadata(data_dir: &Path) -> Result<()> {
+/// Verifies the metadata, and names the folders of the partitions that it gives this node.
+async fn listed_partitions(data_dir: &Path) -> Result<BTreeMap<PartitionId, String>> {
     verify_files::<Uring>(data_dir).await?;
     metadata_floor::load::<Uring>(data_dir).await?;
-    Ok(())
+    let node = Identity::load::<Uring>(data_dir).await?.node_id;
+    let image = StoredMetadata::read::<Uring>(data_dir).await?.image;
+    let own = image.topics.values().flat_map(|topic| {
+        let own = topic.states().filter(|(_, state)| state.replicas.contains(&node));
+        own.map(|(id, _)| (id, format!("{}-{}", topic.name, id.index)))
+    });
+    Ok(own.collect())
 }
 
 impl Printer {

@@ -22,7 +22,8 @@ Examples:
   weirlog repair --data-dir data
   weirlog repair /etc/weirlog/server.properties
 
-Give it the settings that the broker starts with. Restoring a damaged file from a backup loses less.
+Give it the settings that the broker starts with. A backup's copy of a segment that has not changed since loses less.
+Never put back single files of the journal folder.
 Bytes that it takes out of a segment are kept beside it, in a .lost file.";
 
 /// Salvage a stopped broker's damaged data, and say what is gone
@@ -99,7 +100,7 @@ fn describe(finding: Finding) -> (Label, String) {
             (Left, format!("{log}, to be copied from another replica; if all are damaged, see --last-replica"))
         }
         Finding::Restored(what) => (Mended, what.into()),
-        Finding::Rebuilt => (Lost, "some of the metadata; check settings, users and ACLs".into()),
+        Finding::Rebuilt => (Lost, "some of the metadata; check topics, settings, users and ACLs".into()),
         Finding::Topic(TopicFate::Dropped(topic)) => {
             (Lost, format!("topic {topic}, which the metadata lists and which has no folder"))
         }

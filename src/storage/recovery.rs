@@ -154,7 +154,8 @@ async fn load_start<P: Platform>(
                 let dir = journal_dir(data_dir);
                 let dir = dir.display();
                 tracing::warn!(
-                    "{dir} is empty: reading every segment. Records that only the journal held are lost"
+                    "{dir} is empty: reading every segment. Records that only the journal held are lost, and a \
+                     partition whose folder is gone begins again empty"
                 );
             }
             Ok(None)

@@ -358,3 +358,18 @@ fn a_missing_journal_or_a_loss_that_no_checkpoint_can_measure_is_owned_up_to() {
         "{report}"
     );
 }
+
+#[test]
+fn a_missing_folder_is_named_by_inspect_and_by_a_repair_that_has_no_metadata() {
+    let mut broker = stopped_by("KILL", &[]);
+    fs::remove_dir_all(broker.path("t-1")).unwrap();
+    let inspected = weirlog().arg("inspect").arg(broker.dir.path()).output().unwrap();
+    let remarks = String::from_utf8_lossy(&inspected.stderr);
+    assert!(inspected.status.code() == Some(1) && remarks.contains("t-1 is damaged"), "{remarks}");
+
+    fs::remove_dir_all(broker.path("metadata")).unwrap();
+    let report = repair(&broker);
+    assert!(report.contains("lost: t-1, offset 0"), "{report}");
+    broker.restart();
+    assert_eq!(broker.client().produce("t", 1, batch(&[b"new"])), (0, 1));
+}

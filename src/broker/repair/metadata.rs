@@ -38,7 +38,10 @@ pub async fn repair(config: &BrokerConfig, report: &dyn Fn(Finding)) -> Result<(
     }
     let mut image = metadata.image.clone();
     if !metadata.damage.is_empty() {
-        let traces: Vec<_> = traces.into_iter().flatten().collect();
+        let mut traces: Vec<_> = traces.into_iter().flatten().collect();
+        for dir in config.data_dirs() {
+            logs::add_folderless::<Uring>(dir, &mut traces).await?;
+        }
         report(Finding::Rebuilt);
         let tell = |fate| report(Finding::Topic(fate));
         image = rebuild::<Uring>(&metadata, &traces, identity.node_id, floor.unwrap_or(0), tell);

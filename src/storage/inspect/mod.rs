@@ -13,7 +13,7 @@ use super::journal_scan::Entry;
 use super::{Damage, StorageError, journal, journal_scan};
 use crate::platform::Platform;
 use crate::record::{Batch, BatchHeader, Inflater, Record};
-use crate::types::{Offset, PartitionId, Position};
+use crate::types::{Offset, PartitionId, Position, TopicId};
 
 /// What a segment or a partition holds.
 #[derive(Clone, Copy, Debug, Default)]
@@ -107,8 +107,14 @@ impl<'a> Inspector<'a> {
         self.check_partition::<P>(&Folder(path.to_owned())).await;
     }
 
-    /// The journal and every partition. `names` are the directory's.
-    pub async fn data_dir<P: Platform>(&mut self, path: &Path, names: &[String]) {
+    /// The journal and every partition. `names` are the directory's. `listed` has the folder's name for each partition
+    /// that the metadata gives this node.
+    pub async fn data_dir<P: Platform>(
+        &mut self,
+        path: &Path,
+        names: &[String],
+        listed: &BTreeMap<PartitionId, String>,
+    ) {
         if names.iter().any(|name| name == "identity" || name == "journal")
             && let Err(error) = self.read_journal::<P>(path).await
         {
@@ -118,9 +124,13 @@ impl<'a> Inspector<'a> {
             self.check_partition::<P>(&Folder(path.join(name))).await;
         }
         for (topic, index) in std::mem::take(&mut self.marks).into_keys() {
-            (self.report)(Finding::Note(format!(
-                "partition {index} of the topic with id {topic} has no folder, which is right only if it was deleted"
-            )));
+            match TopicId::from_text(&topic).and_then(|topic| listed.get(&PartitionId { topic, index })) {
+                Some(name) if names.contains(name) => {}
+                Some(name) => self.problem(Damage::whole(&path.join(name), "the folder is missing")),
+                None => (self.report)(Finding::Note(format!(
+                    "partition {index} of the topic with id {topic} has no folder, which is right only if it was deleted"
+                ))),
+            }
         }
     }
 

@@ -21,7 +21,7 @@ use crate::platform::Platform;
 use crate::types::Offset;
 use patient::Patient;
 use remains::Remains;
-pub use trace::{Trace, traces};
+pub use trace::{Trace, add_folderless, traces};
 
 /// What a repair reports. A partition goes by its folder's name.
 #[derive(Clone, Debug, PartialEq)]

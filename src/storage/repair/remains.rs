@@ -75,6 +75,14 @@ impl Remains {
         Ok(remains)
     }
 
+    /// The partitions that any checkpoint still marks.
+    pub async fn marked<P: Platform>(data_dir: &Path) -> Result<Vec<PartitionId>, StorageError> {
+        let (mut remains, dir) = (Self::default(), journal_dir(data_dir));
+        P::create_dir(&dir).await?;
+        remains.read_checkpoints::<P>(data_dir, &P::list(&dir).await?).await?;
+        Ok(remains.starts.into_keys().collect())
+    }
+
     /// Returns the last run, and what each shard's checkpoint covers, where those are known.
     async fn read_checkpoints<P: Platform>(
         &mut self,

@@ -1,9 +1,12 @@
 //! What a directory's partition folders say of themselves, for when the metadata does not.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::Path;
 
+use super::remains::Remains;
 use crate::platform::Platform;
+use crate::storage::StorageError;
 use crate::storage::folder::{self, Folder};
 use crate::types::{LeaderEpoch, PartitionId, TopicId};
 
@@ -38,4 +41,25 @@ pub async fn traces<P: Platform>(data_dir: &Path) -> io::Result<Vec<Trace>> {
         }
     }
     Ok(traces)
+}
+
+/// Adds the partitions of these topics that have a mark here and no folder. Without them a topic would shrink unnoticed.
+pub async fn add_folderless<P: Platform>(
+    data_dir: &Path,
+    traces: &mut Vec<Trace>,
+) -> Result<(), StorageError> {
+    let found: BTreeSet<_> = traces.iter().filter_map(Trace::id).collect();
+    let names: BTreeMap<_, _> =
+        traces.iter().filter_map(|it| Some((it.topic_id?, it.topic.clone()))).collect();
+    for id in Remains::marked::<P>(data_dir).await?.into_iter().filter(|id| !found.contains(id)) {
+        if let Some(topic) = names.get(&id.topic).cloned() {
+            traces.push(Trace {
+                topic,
+                topic_id: Some(id.topic),
+                index: id.index,
+                epoch: LeaderEpoch::default(),
+            });
+        }
+    }
+    Ok(())
 }

@@ -217,7 +217,8 @@ async fn problems() -> Vec<String> {
             problems.push(problem);
         }
     };
-    inspect::Inspector::new(&mut report).data_dir::<Sim>(root, &Sim::list(root).await.unwrap()).await;
+    let names = Sim::list(root).await.unwrap();
+    inspect::Inspector::new(&mut report).data_dir::<Sim>(root, &names, &Default::default()).await;
     problems
 }
 
