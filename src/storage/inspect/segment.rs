@@ -114,6 +114,8 @@ impl Inspector<'_> {
         let length = P::length(path).await?;
 
         let (mut at, mut bytes, mut epoch) = (Position(0), Bytes::new(), None);
+        // Recovery reads on from the marked size, so a batch must end there, at the marked offset.
+        let mut end_at_mark = (synced == Some(at)).then_some(contents.end);
         while at < length {
             let fault = match next_batch::<P>(path, at, length, &mut bytes).await? {
                 Ok(batch) if batch.header.first_offset() < contents.end => "the batch's offset goes back",
@@ -130,6 +132,9 @@ impl Inspector<'_> {
                     let size = batch.bytes.len();
                     at = at + size;
                     bytes.advance(size);
+                    if synced == Some(at) {
+                        end_at_mark = Some(contents.end);
+                    }
                     continue;
                 }
                 Err(fault) => fault,
@@ -154,13 +159,14 @@ impl Inspector<'_> {
             self.problem(Damage::short(path, at, synced));
             return Ok(());
         }
-        let marked_end = layout.map(|(layout, base)| layout.end_of_segment(base));
-        if let Some(end) =
-            marked_end.filter(|end| marked.is_some_and(|it| it.size == at) && *end != contents.end)
+        if let Some((segment, (layout, base))) = marked.zip(layout)
+            && end_at_mark != Some(layout.end_of_segment(base))
         {
-            self.problem(Damage::whole(
+            let end = layout.end_of_segment(base);
+            self.problem(Damage::new(
                 path,
-                format!("it ends at offset {}, and should at {end}", contents.end),
+                segment.size,
+                format!("its batches should reach offset {end} there, as its checkpoint says"),
             ));
         }
         for (extension, unmatched) in
