@@ -5,15 +5,16 @@ use std::io::{self, BufWriter, Stdout, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
 use super::output::{JsonBytes, Table, counted, note, printable_bytes, printable_json, utc};
 use crate::broker::metadata_floor;
-use crate::cluster::{Identity, StoredMetadata, verify_files};
+use crate::cluster::{Identity, StoredMetadata};
 use crate::platform::Platform;
 use crate::platform::uring::{self, Uring};
 use crate::record::{Batch, BatchHeader, Marker, Record};
+use crate::storage::folder_name;
 use crate::storage::inspect::{Contents, Finding, Inspector, is_data_dir};
 use crate::types::{PartitionId, Position};
 
@@ -105,15 +106,13 @@ async fn inspect(Args { path, records, json }: Args) -> Result<ExitCode> {
 
 /// Verifies the metadata, and names the folders of the partitions that it gives this node.
 async fn listed_partitions(data_dir: &Path) -> Result<BTreeMap<PartitionId, String>> {
-    verify_files::<Uring>(data_dir).await?;
-    metadata_floor::load::<Uring>(data_dir).await?;
     let node = Identity::load::<Uring>(data_dir).await?.node_id;
-    let image = StoredMetadata::read::<Uring>(data_dir).await?.image;
-    let own = image.topics.values().flat_map(|topic| {
-        let own = topic.states().filter(|(_, state)| state.replicas.contains(&node));
-        own.map(|(id, _)| (id, format!("{}-{}", topic.name, id.index)))
-    });
-    Ok(own.collect())
+    let StoredMetadata { image, damage, .. } = StoredMetadata::read::<Uring>(data_dir).await?;
+    if let Some(damage) = damage.first() {
+        bail!("{damage}");
+    }
+    metadata_floor::load::<Uring>(data_dir).await?;
+    Ok(image.replicas_on(node).map(|(id, topic)| (id, folder_name(&topic.name, id.index))).collect())
 }
 
 impl Printer {

@@ -25,12 +25,6 @@ pub struct Identity {
     pub raft_id: u64,
 }
 
-/// Checks the identity, the metadata log and its snapshot against their checksums. It writes nothing.
-pub async fn verify_files<P: Platform>(data_dir: &Path) -> Result<(), StorageError> {
-    Identity::load::<P>(data_dir).await?;
-    quorum::verify_files::<P>(data_dir).await
-}
-
 impl Identity {
     pub fn path(data_dir: &Path) -> PathBuf {
         data_dir.join("identity")

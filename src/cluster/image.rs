@@ -281,6 +281,14 @@ impl Image {
         self.topics.get(&id.topic)?.partitions.get(usize::try_from(id.index).ok()?)
     }
 
+    /// The partitions that have a replica on this node, each with its topic.
+    pub fn replicas_on(&self, node: NodeId) -> impl Iterator<Item = (PartitionId, &Topic)> {
+        self.topics.values().flat_map(move |topic| {
+            let own = topic.states().filter(move |(_, state)| state.replicas.contains(&node));
+            own.map(move |(id, _)| (id, &**topic))
+        })
+    }
+
     /// The topic that has this name, or one that collides with it.
     pub fn topic_like(&self, name: &str) -> Option<&Arc<Topic>> {
         self.topics.get(self.names.get(&collision_key(name))?)

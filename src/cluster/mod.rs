@@ -12,7 +12,7 @@ mod rebuild;
 
 pub use control::{Control, ControllerHandle};
 pub use decide::*;
-pub use identity::{Identity, verify_files};
+pub use identity::Identity;
 #[cfg(any(test, fuzzing))]
 pub use image::Change;
 pub use image::{Broker, Image, PartitionState, Registration, Standing, Topic};

@@ -1,5 +1,6 @@
 //! Damages the files of a killed broker in arbitrary ways. A start must serve only what was written. A repair must
 //! then leave a sound directory, show no aborted record, and name what is gone, even if it is interrupted and repeated.
+//! A start after the interruption is held to the same rule as the first.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -211,15 +212,19 @@ pub fn run(input: &[u8]) {
     let sound = SOUND.with(Rc::clone);
     let mut disk = sound.disk.clone();
     let edited = damage(&mut disk, &mut Input(input));
-    let expected = sound.clone();
-    Sim::run(2, disk.clone(), async move {
-        if let Ok((_, logs)) = start(&specs()).await {
-            assert_all_were_written(&expected, &read_all(&logs).await);
-        }
-    });
+    check_start(sound.clone(), disk.clone());
     check_repair(sound.clone(), disk.clone(), edited.clone(), Vec::new());
     let (disk, findings) = interrupt_repair(disk, crc32c::crc32c(input).into());
+    check_start(sound.clone(), disk.clone());
     check_repair(sound, disk, edited, findings);
+}
+
+fn check_start(sound: Rc<Sound>, disk: Disk) {
+    Sim::run(2, disk, async move {
+        if let Ok((_, logs)) = start(&specs()).await {
+            assert_all_were_written(&sound, &read_all(&logs).await);
+        }
+    });
 }
 
 fn check_repair(sound: Rc<Sound>, disk: Disk, edited: Vec<String>, reported: Vec<Finding>) {

@@ -17,8 +17,8 @@ pub const ABORTED_INDEX: &str = "txnindex";
 pub const SEGMENT_FILES: [&str; 3] = [LOG, OFFSET_INDEX, TIME_INDEX];
 pub const POSSIBLE_FILES: [&str; 4] = [LOG, OFFSET_INDEX, TIME_INDEX, ABORTED_INDEX];
 
-/// A repair leaves this in a replica that is to be copied again, since a start reads only the ends of a log.
-pub const CONDEMNED: &str = "damaged";
+/// A repair leaves this in a damaged log until it is mended or copied again, since a start reads only its ends.
+const CONDEMNED: &str = "damaged";
 
 const IDENTITY: &str = "partition.metadata";
 const IDENTITY_PREFIX: &str = "version: 0\ntopic_id: ";
@@ -31,6 +31,11 @@ pub fn parse_name(name: &str) -> Option<(Offset, &str)> {
     let (digits, extension) = name.split_once('.')?;
     let base = digits.parse().ok().filter(|base| digits.len() == 20 && *base >= 0)?;
     Some((Offset(base), extension))
+}
+
+/// As in `cities-0`.
+pub fn folder_name(topic: &str, index: i32) -> String {
+    format!("{topic}-{index}")
 }
 
 /// The partition's index in a folder's name.
@@ -47,9 +52,20 @@ impl Folder {
     /// `names` are its own.
     pub fn refuse_if_condemned(&self, names: &[String]) -> Result<(), Damage> {
         match names.iter().any(|name| name == CONDEMNED) {
-            true => Err(Damage::whole(&self.0, "a repair has left it to be copied from another replica")),
+            true => Err(Damage::whole(&self.0, "a repair has found damage in it, and has not mended it")),
             false => Ok(()),
         }
+    }
+
+    /// Has every start and every repair take the log for damaged, until `acquit`.
+    pub async fn condemn<P: Platform>(&self) -> io::Result<()> {
+        P::write(&self.0.join(CONDEMNED), Position(0), Vec::new()).await?;
+        P::sync(&self.0).await
+    }
+
+    pub async fn acquit<P: Platform>(&self) -> io::Result<()> {
+        P::remove(&self.0.join(CONDEMNED)).await?;
+        P::sync(&self.0).await
     }
 
     /// The names in the folder, or `None` if it is missing.

@@ -56,7 +56,7 @@ pub struct LogSpec {
 impl LogSpec {
     /// As in `cities-0`, which is also its folder's name.
     pub fn name(&self) -> String {
-        format!("{}-{}", self.topic, self.id.index)
+        super::folder_name(&self.topic, self.id.index)
     }
 
     pub(super) fn folder(&self, data_dir: &Path) -> Folder {

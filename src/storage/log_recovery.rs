@@ -31,15 +31,31 @@ pub struct Outcome {
     pub torn: bool,
 }
 
-/// On damage no file has been cut. `marks_lost` means that the log may have had a mark, and it is gone.
+/// What has become of the marks. It says what to make of a log that has none.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Marks {
+    Kept,
+    /// The log may have had one.
+    Lost,
+    /// A repair has just rewritten the log, which stays condemned until its new mark is saved.
+    Outdated,
+}
+
+impl Marks {
+    pub fn lost_if(are_lost: bool) -> Self {
+        if are_lost { Self::Lost } else { Self::Kept }
+    }
+}
+
+/// On damage no file has been cut.
 pub async fn recover_log<P: Platform, D: Derived>(
     shared: &Rc<Shared<P>>,
     spec: &LogSpec,
     mark: Option<&Mark>,
     journaled: &[Entry],
-    marks_lost: bool,
+    marks: Marks,
 ) -> Result<Outcome, StorageError> {
-    let folder = spec.folder(&shared.data_dir);
+    let (folder, marks_lost) = (spec.folder(&shared.data_dir), marks != Marks::Kept);
     let (layout, derived) = match mark {
         Some(mark) => (mark.layout.clone(), D::decode(&mark.derived)),
         None => (Layout::new(prepare_unmarked::<P>(&folder, spec).await?), D::decode(&[])),
@@ -51,7 +67,9 @@ pub async fn recover_log<P: Platform, D: Derived>(
     let derived = derived.ok_or_else(|| Damage::whole(&folder.0, "its producer state cannot be read"))?;
     let mut names =
         folder.list::<P>().await?.ok_or_else(|| Damage::whole(&folder.0, "the folder is missing"))?;
-    folder.refuse_if_condemned(&names)?;
+    if marks != Marks::Outdated {
+        folder.refuse_if_condemned(&names)?;
+    }
     if swap::recover::<P>(&folder, &layout, &names).await? {
         names = P::list(&folder.0).await?;
     }

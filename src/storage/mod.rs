@@ -48,6 +48,7 @@ pub use clean_stop::mark_clean_stop;
 pub use compaction::{Compactor, Tombstones};
 pub use envelope::Envelope;
 pub use error::{Damage, StorageError};
+pub use folder::folder_name;
 pub use log::{Derived, Log, LogSpec};
 pub use reader::{ReadError, ReadLimits};
 pub use recovery::{JournalStart, RecoveredLog, recover};

@@ -141,8 +141,8 @@ impl<P: Platform> Log<P> {
         while let Some(header) = next {
             let is_wanted =
                 header.first_offset() < limits.below && limits.admit(cursor.position - start, header.size());
-            // Damage after the first batch is left for the read that starts there.
             let bytes = self.bytes_to_verify(cursor, &header);
+            // Damage after the first batch is left for the read that starts there.
             if !is_wanted || (cursor.position > start && verify(cursor, &header, bytes).await.is_err()) {
                 break;
             }

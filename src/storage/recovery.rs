@@ -16,7 +16,7 @@ use super::checkpoint::{self, Checkpoint, Mark, journal_dir};
 use super::folder::Folder;
 use super::journal_count::JournalCount;
 use super::journal_scan::Entry;
-use super::log_recovery::recover_log;
+use super::log_recovery::{Marks, recover_log};
 use super::shared::Shared;
 use super::{
     Damage, Derived, Limits, LogSpec, StorageError, clean_stop, cut, held, journal, journal_scan, removal,
@@ -199,7 +199,7 @@ impl<P: Platform> Replay<'_, P> {
             entries.splice(..0, held::load::<P>(&held).await?);
         }
         let mark = self.marks.get(&spec.id);
-        match recover_log::<P, D>(&self.shared, spec, mark, &entries, self.marks_lost).await {
+        match recover_log::<P, D>(&self.shared, spec, mark, &entries, Marks::lost_if(self.marks_lost)).await {
             Ok(outcome) => Ok(RecoveredLog { mark: outcome.mark, damage: None, torn: outcome.torn }),
             Err(StorageError::Damaged(damage)) => {
                 if !entries.is_empty() {

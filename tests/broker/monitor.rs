@@ -37,9 +37,7 @@ fn sum(broker: &Broker, prefix: &str) -> f64 {
 
 #[test]
 fn transactions_are_counted_by_their_outcome_and_an_open_one_has_an_age() {
-    let broker = Broker::with(&[LISTEN, "transaction.state.log.num.partitions=2"]);
-    let mut client = broker.client();
-    client.create("t", 1, &[]);
+    let (broker, mut client) = Broker::with_topic(&[LISTEN, "transaction.state.log.num.partitions=2"]);
     let mut writer = Transactor::new(&mut client, "writer");
     for commits in [true, true, false] {
         writer.write(&mut client, "t", 0, 0, "x");

@@ -93,8 +93,7 @@ async fn open_drives(
         Err(error) if metadata.damage.is_empty() => error,
         opened => return opened,
     };
-    let states = metadata.image.topics.values().flat_map(|topic| topic.states());
-    let own = states.filter(|(_, state)| state.replicas.contains(&identity.node_id)).map(|(id, _)| id);
+    let own = metadata.image.replicas_on(identity.node_id).map(|(id, _)| id);
     let Some(drives) = Drives::relist::<Uring>(config, identity.directory, own.collect(), traces).await?
     else {
         return Err(error);

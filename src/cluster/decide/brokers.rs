@@ -33,10 +33,8 @@ impl Decision for Register {
         let same_disk = old.is_some_and(|old| old.directory == directory);
         let clean = old.is_some_and(|old| Some(old.incarnation) == self.clean_from);
         draft.add(Record::Broker(self.registration.clone()));
-        let topics = draft.image().topics.clone();
-        for (id, _) in
-            topics.values().flat_map(|topic| topic.states()).filter(|(_, it)| it.replicas.contains(&node))
-        {
+        let own: Vec<_> = draft.image().replicas_on(node).map(|(id, _)| id).collect();
+        for id in own {
             draft.revise(id, |revision| {
                 // Even if it leads again, so that an epoch and an offset never name two different records.
                 revision.ends_leader_epoch = revision.state.leader == Some(node);

@@ -19,7 +19,6 @@ mod survey;
 #[cfg(test)]
 mod tests;
 
-use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -38,7 +37,6 @@ use crate::config::{BrokerConfig, Endpoint};
 use crate::peer::{Hello, Me};
 use crate::platform::uring::Uring;
 use crate::platform::{Platform, Signal};
-use crate::storage::StorageError;
 use log_store::LogStore;
 use machine::Machine;
 use network::Network;
@@ -123,11 +121,6 @@ fn raft_config(config: &BrokerConfig) -> Arc<Config> {
         max_payload_entries: ENTRIES_BETWEEN_SNAPSHOTS,
         ..Config::default()
     })
-}
-
-pub async fn verify_files<P: Platform>(data_dir: &Path) -> Result<(), StorageError> {
-    log_file::LogFile::<P>::read(&log_file::log_path(data_dir)).await?;
-    machine::ENVELOPE.load::<P>(&machine::snapshot_path(data_dir)).await.map(drop)
 }
 
 impl MetadataLog for Quorum {

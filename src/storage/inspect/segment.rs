@@ -159,10 +159,9 @@ impl Inspector<'_> {
             self.problem(Damage::short(path, at, synced));
             return Ok(());
         }
-        if let Some((segment, (layout, base))) = marked.zip(layout)
-            && end_at_mark != Some(layout.end_of_segment(base))
+        if let Some((segment, end)) = marked.zip(layout.map(|(layout, base)| layout.end_of_segment(base)))
+            && end_at_mark != Some(end)
         {
-            let end = layout.end_of_segment(base);
             self.problem(Damage::new(
                 path,
                 segment.size,

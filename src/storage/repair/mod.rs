@@ -1,7 +1,7 @@
 //! Makes a damaged data directory one that a broker starts on, and says what is gone.
 //!
 //! It does what a start does, except that it verifies every segment and goes on after damage. It may be
-//! interrupted and repeated.
+//! interrupted and repeated, and a start in between takes a half-mended log offline.
 
 mod patient;
 mod pieces;
@@ -62,7 +62,7 @@ pub async fn repair<P: Platform, D: Derived>(
     recovery::finish_revisions::<P>(data_dir, specs, &remains.last).await?;
 
     let shared = Shared::<P>::new(data_dir.to_owned(), Limits { cache_bytes: 0, ..limits.clone() });
-    let (mut marks, mut waiting) = (BTreeMap::new(), Vec::new());
+    let (mut marks, mut waiting, mut mended) = (BTreeMap::new(), Vec::new(), Vec::new());
     for spec in specs {
         let has_peers = has_peers(spec);
         // Without the checkpoints, nothing says which of a follower's entries were cut later.
@@ -82,6 +82,7 @@ pub async fn repair<P: Platform, D: Derived>(
                     report(Finding::LeftToHeal(spec.name()));
                     log.mark
                 } else {
+                    mended.push(spec.folder(data_dir));
                     log.mend::<D>(&remains, report).await?
                 }
             }
@@ -98,6 +99,9 @@ pub async fn repair<P: Platform, D: Derived>(
     let next =
         Checkpoint { run: P::random(), unfinished: remains.last.unfinished, marks, ..Checkpoint::default() };
     next.save::<P>(&checkpoint::start_path(data_dir)).await?;
+    for folder in mended {
+        folder.acquit::<P>().await?;
+    }
     Ok(clear_journal::<P>(data_dir, &waiting, &remains.damage).await?)
 }
 

@@ -11,10 +11,10 @@ use crate::storage::checkpoint::Mark;
 use crate::storage::compaction::swap;
 use crate::storage::folder::{self, Folder};
 use crate::storage::journal_scan::Entry;
-use crate::storage::log_recovery::recover_log;
+use crate::storage::log_recovery::{Marks, recover_log};
 use crate::storage::shared::Shared;
 use crate::storage::{Damage, Derived, LogSpec, StorageError, inspect};
-use crate::types::{Offset, Position};
+use crate::types::Offset;
 
 /// One log, and what the journal's folder says of it.
 pub struct Patient<'a, P: Platform> {
@@ -36,11 +36,6 @@ impl<P: Platform> Patient<'_, P> {
         let Self { shared, spec, folder, mark, entries } = self;
         match folder.list::<P>().await? {
             Some(names) => {
-                if folder.refuse_if_condemned(&names).is_err() {
-                    // It is judged anew.
-                    P::remove(&folder.0.join(folder::CONDEMNED)).await?;
-                    P::sync(&folder.0).await?;
-                }
                 let problems = self.examine(&names, !has_peers, report).await?;
                 if !problems.is_empty() {
                     return Ok(Err(problems));
@@ -53,11 +48,18 @@ impl<P: Platform> Patient<'_, P> {
             None if mark.is_none() && entries.is_empty() => return Ok(Ok(None)),
             None => {}
         }
-        let recovered =
-            match recover_log::<P, D>(shared, spec, mark.as_ref(), entries, remains.marks_lost).await {
-                Err(StorageError::Damaged(damage)) => return Ok(Err(vec![damage.to_string()])),
-                outcome => outcome?.mark,
-            };
+        let recovered = match recover_log::<P, D>(
+            shared,
+            spec,
+            mark.as_ref(),
+            entries,
+            Marks::lost_if(remains.marks_lost),
+        )
+        .await
+        {
+            Err(StorageError::Damaged(damage)) => return Ok(Err(vec![damage.to_string()])),
+            outcome => outcome?.mark,
+        };
         let doubt = recovered.as_ref().filter(|_| !has_peers).and_then(|Mark { layout, .. }| {
             let has_odd_gap = mark.is_none() && layout.active().skips && !spec.config.compact;
             let may_lack_marker = remains.entries_lost && layout.transactions.open().len() > 0;
@@ -100,11 +102,11 @@ impl<P: Platform> Patient<'_, P> {
         if self.folder.list::<P>().await?.is_none() {
             return Ok(());
         }
-        P::write(&self.folder.0.join(folder::CONDEMNED), Position(0), Vec::new()).await?;
-        P::sync(&self.folder.0).await
+        self.folder.condemn::<P>().await
     }
 
-    /// Rewrites its damaged segments, and derives all else from them anew.
+    /// Rewrites its damaged segments, and derives all else from them anew. Its old mark no longer fits then, so the
+    /// folder is left condemned for whoever saves the new one.
     pub async fn mend<D: Derived>(
         &self,
         remains: &Remains,
@@ -117,9 +119,11 @@ impl<P: Platform> Patient<'_, P> {
         if known.is_none() && self.entries.is_empty() && folder.list::<P>().await?.is_none_or(is_empty) {
             report(Finding::Cut(spec.name(), Offset(0)));
         }
+        P::create_dir(&folder.0).await?;
+        folder.condemn::<P>().await?;
         let salvage = Salvage::begin::<P>(spec, folder, known, start, &self.entries).await?;
         salvage.carry_out::<P>(remains.entries_lost, report).await?;
-        let mark = recover_log::<P, D>(shared, spec, None, &[], true).await?.mark;
+        let mark = recover_log::<P, D>(shared, spec, None, &[], Marks::Outdated).await?.mark;
         report(Finding::Mended(spec.name()));
         Ok(mark)
     }

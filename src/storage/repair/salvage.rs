@@ -42,7 +42,6 @@ impl<'a> Salvage<'a> {
         start: Option<Offset>,
         entries: &[Entry],
     ) -> io::Result<Self> {
-        P::create_dir(&folder.0).await?;
         folder.write_identity::<P>(spec.id.topic).await?;
         let (names, mut bases) = (P::list(&folder.0).await?, Vec::new());
         for (base, extension) in names.iter().filter_map(|name| folder::parse_name(name)) {

@@ -158,9 +158,7 @@ fn retention_follows_the_topic_then_the_broker_as_each_is_changed() {
 
 #[test]
 fn append_and_subtract_edit_the_cleanup_policy() {
-    let broker = Broker::start();
-    let mut client = broker.client();
-    client.create("t", 1, &[]);
+    let (broker, mut client) = Broker::with_topic(&[]);
     for (version, (operation, value, result)) in (0..=1).cycle().zip([
         (APPEND, "compact", "delete,compact"),
         (APPEND, "compact", "delete,compact"),
@@ -180,9 +178,7 @@ fn append_and_subtract_edit_the_cleanup_policy() {
 
 #[test]
 fn every_version_of_alter_configs_replaces_all_overrides() {
-    let broker = Broker::start();
-    let mut client = broker.client();
-    client.create("t", 1, &[]);
+    let (broker, mut client) = Broker::with_topic(&[]);
     for version in 0..=2 {
         for (resource, old, new) in
             [(T, "segment.ms", "retention.ms"), (THIS_BROKER, "log.roll.ms", "log.retention.ms")]
