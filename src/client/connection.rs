@@ -9,13 +9,13 @@ use std::time::{Duration, Instant};
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::api_versions_response::ApiVersion;
-use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, RequestHeader, ResponseHeader};
+use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ProduceRequest, RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes, VersionRange};
 
 use super::{Error, login};
 use crate::config::Endpoint;
 use crate::platform::{Network, Stream, timeout};
-use crate::protocol::{FrameError, FrameReader};
+use crate::protocol::{FrameError, FrameReader, Gathered, add_last_batch};
 use crate::security::sasl::Applicant;
 use crate::security::{Access, Channel, is_tls_failure};
 
@@ -40,6 +40,8 @@ pub struct Sender<P: Network> {
     link: Rc<Link<P>>,
     offered: Vec<ApiVersion>,
     last_id: i32,
+    /// Queued requests through the last batch that was not copied. The rest is in `queued`.
+    ahead: Gathered,
     queued: BytesMut,
     renewal: Option<Instant>,
 }
@@ -106,6 +108,7 @@ impl<P: Network> Connection<P> {
                 link: link.clone(),
                 offered: Vec::new(),
                 last_id: 0,
+                ahead: Gathered::default(),
                 queued: BytesMut::new(),
                 renewal: None,
             },
@@ -220,6 +223,17 @@ impl<P: Network> Sender<P> {
         })
     }
 
+    /// As `queue`, with `batch` in the place of the request's last records, which are empty. It is not copied.
+    pub fn queue_with_batch(
+        &mut self,
+        request: &ProduceRequest,
+        batch: Bytes,
+    ) -> Result<Ticket<ProduceRequest>, Error> {
+        let (start, ticket) = (self.queued.len(), self.queue(request)?);
+        add_last_batch(&mut self.queued, start, ticket.version, batch, &mut self.ahead);
+        Ok(ticket)
+    }
+
     fn queue_as<R: Request>(&mut self, request: &R, version: i16) -> anyhow::Result<Ticket<R>> {
         self.last_id = self.last_id.checked_add(1).unwrap_or(1);
         let header = RequestHeader::default()
@@ -241,11 +255,15 @@ impl<P: Network> Sender<P> {
     }
 
     pub fn queued_bytes(&self) -> usize {
-        self.queued.len()
+        self.ahead.len() + self.queued.len()
     }
 
     /// Writes all that is queued, in one system call if the socket has room.
     pub async fn flush(&mut self) -> Result<(), Error> {
+        if !self.ahead.is_empty() {
+            self.ahead.push(self.queued.split().freeze());
+            self.ahead.send(&self.link.stream).await.map_err(|cause| self.link.broken(cause))?;
+        }
         while !self.queued.is_empty() {
             let written = self.link.stream.write(&[IoSlice::new(&self.queued)]).await;
             self.queued.advance(written.map_err(|cause| self.link.broken(cause))?);

@@ -6,7 +6,6 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Duration;
 
-use bytes::BytesMut;
 use futures_lite::future::{or, try_zip};
 use futures_util::FutureExt;
 use indicatif::HumanBytes;
@@ -29,7 +28,7 @@ use crate::platform::{Platform, Signal};
 /// How long after the end a backlog is still sent, and how long after it answers are still awaited.
 const SEND_GRACE: Duration = Duration::from_secs(3);
 const ANSWER_GRACE: Duration = Duration::from_secs(6);
-/// Requests that are ready together share a system call, up to this size.
+/// Requests that are ready together share a system call, up to this size. A larger batch is sent without a copy.
 const FLUSH_BYTES: usize = 64 << 10;
 /// A producer that waits for a distant due time looks up this often, in case the run has ended early.
 const NAP_MAX: Duration = Duration::from_millis(100);
@@ -66,9 +65,8 @@ struct Source {
     /// Counts batches, to take the partitions in turn.
     turn: usize,
     pool_cursor: usize,
-    /// These two are kept for their allocations.
+    /// Kept for its allocations.
     request: ProduceRequest,
-    batches: BytesMut,
 }
 
 /// Why a connection has stopped sending.
@@ -100,7 +98,6 @@ impl Producer {
                 .with_acks(settings.acks as i16)
                 .with_timeout_ms(REQUEST_LIMIT.as_millis() as i32)
                 .with_topic_data(vec![topic_data]),
-            batches: BytesMut::new(),
         };
         Self {
             number,
@@ -291,7 +288,8 @@ impl Producer {
         let source = &mut *self.source.borrow_mut();
         let (count, records) =
             (plan.settings.batches_per_request.min(partitions.len()), plan.settings.batch_records);
-        source.batches.reserve(count * plan.settings.batch_bytes());
+        let buffer = &mut *self.worker.batches.borrow_mut();
+        buffer.reserve(count * plan.settings.batch_bytes());
         let mut batches = Batches::with_capacity(count);
         for turn in source.turn..source.turn + count {
             let partition = partitions[turn % partitions.len()];
@@ -303,9 +301,9 @@ impl Producer {
                 &span,
                 control.timestamp_ms(due),
                 &mut source.pool_cursor,
-                &mut source.batches,
+                buffer,
             );
-            let data = PartitionProduceData::default().with_records(Some(source.batches.split().freeze()));
+            let data = PartitionProduceData::default().with_records(Some(buffer.split().freeze()));
             source.request.topic_data[0].partition_data.push(data.with_index(partition));
             batches.push((partition, span.sequences));
         }
@@ -314,7 +312,11 @@ impl Producer {
         if let Some(schedule) = &mut source.schedule {
             schedule.advance((count * records) as u64);
         }
-        let ticket = sender.queue(&source.request);
+        let last = source.request.topic_data[0].partition_data.last_mut().and_then(|it| it.records.as_mut());
+        let ticket = match last.filter(|batch| batch.len() >= FLUSH_BYTES).map(std::mem::take) {
+            Some(batch) => sender.queue_with_batch(&source.request, batch),
+            None => sender.queue(&source.request),
+        };
         source.request.topic_data[0].partition_data.clear();
         batches.sort_unstable_by_key(|(partition, _)| *partition);
         self.in_flight.borrow_mut().push_back(Flight { ticket: ticket?, due, sent: control.now(), batches });

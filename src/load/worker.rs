@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use bytes::BytesMut;
 use futures_lite::future::or;
 use futures_util::FutureExt;
 
@@ -37,6 +38,8 @@ pub struct Worker {
     pub leaders: Leaders,
     pub recorder: RefCell<Recorder>,
     pub inflater: Inflater,
+    /// Where all its producers build their batches, so that the memory stays in the CPU's cache.
+    pub batches: RefCell<BytesMut>,
     /// Raised at each [`TICK`]. Time limits are checked then, which spares each request a timer.
     pub tick: Signal,
     tasks: Cell<usize>,
@@ -52,6 +55,7 @@ pub async fn work(plan: Arc<Plan>, control: Arc<Control>, index: usize, workers:
         control,
         recorder: RefCell::default(),
         inflater: Inflater::default(),
+        batches: RefCell::default(),
         tick: Signal::default(),
         tasks: Cell::new(0),
     });

@@ -6,6 +6,7 @@ use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::protocol::Encodable;
 
 use super::Gathered;
+use crate::record::put_unsigned_varint;
 
 const FIRST_FLEXIBLE: i16 = 12;
 
@@ -117,7 +118,7 @@ impl Head {
         let mut field = Self { bytes: BytesMut::new(), version: self.version };
         fill(&mut field);
         self.bytes.put_u8(tag);
-        self.varint(field.bytes.len());
+        put_unsigned_varint(&mut self.bytes, field.bytes.len());
         self.bytes.put(field.bytes);
     }
 
@@ -129,15 +130,7 @@ impl Head {
         if self.version < FIRST_FLEXIBLE {
             return self.bytes.put_i32(length.map_or(-1, |length| length as i32));
         }
-        self.varint(length.map_or(0, |length| length + 1));
-    }
-
-    fn varint(&mut self, mut rest: usize) {
-        while rest >= 0x80 {
-            self.bytes.put_u8(rest as u8 | 0x80);
-            rest >>= 7;
-        }
-        self.bytes.put_u8(rest as u8);
+        put_unsigned_varint(&mut self.bytes, length.map_or(0, |length| length + 1));
     }
 
     fn text(&mut self, text: &str) {

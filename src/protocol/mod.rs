@@ -1,16 +1,18 @@
 //! Kafka's wire protocol around the `kafka-protocol` crate's messages: frames, the request guard, the
-//! supported versions, and the gathered fetch response.
+//! supported versions, and the gathered fetch response and produce request.
 
 mod acls;
 mod fetch;
 mod frame;
 mod guard;
+mod produce;
 mod request;
 mod shapes;
 
 pub use acls::{AclFields, FilterFields};
 pub use fetch::encode_fetch_response;
 pub use frame::{FrameError, FrameReader, Gathered, encode_response};
+pub use produce::add_last_batch;
 pub use request::{BadRequest, RawRequest, advertised_versions};
 pub use shapes::{is_for_groups, is_for_security, is_for_transactions};
 #[cfg(any(test, fuzzing))]

@@ -106,7 +106,11 @@ pub(super) fn varint_bytes(value: i64) -> i64 {
 
 #[inline]
 pub(super) fn put_varint(out: &mut BytesMut, value: i64) {
-    let mut rest = zigzag(value);
+    put_unsigned_varint(out, zigzag(value) as usize);
+}
+
+#[inline]
+pub fn put_unsigned_varint(out: &mut BytesMut, mut rest: usize) {
     while rest >= 0x80 {
         out.extend_from_slice(&[rest as u8 | 0x80]);
         rest >>= 7;

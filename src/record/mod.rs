@@ -9,7 +9,7 @@ mod rewrite;
 mod validate;
 
 pub use batch::{Batch, BatchHeader, HEADER_BYTES, NO_TIMESTAMP, batches};
-pub use build::BatchBuilder;
+pub use build::{BatchBuilder, put_unsigned_varint};
 pub use compression::{Codec, Inflater};
 pub use marker::{MARKER_BYTES, Marker};
 pub use records::{Malformed, Record, Records};
