@@ -165,7 +165,7 @@ fn connections_beyond_the_limit_are_refused_and_an_abandoned_long_poll_frees_its
 
 #[test]
 fn a_silent_connection_is_closed_but_not_while_its_fetch_waits() {
-    let (broker, mut client) = Broker::with_topic(&["connections.max.idle.ms=1000"]);
+    let (_broker, mut client) = Broker::with_topic(&["connections.max.idle.ms=1000"]);
     let longer_than_the_limit = fetch_request("t", &[(0, 0)]).with_min_bytes(1).with_max_wait_ms(2500);
     assert_eq!(client.fetch(&longer_than_the_limit)[0].error_code, 0);
     assert!(client.is_closed());

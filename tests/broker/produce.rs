@@ -61,7 +61,7 @@ fn pipelined_requests_across_shards_are_appended_and_answered_in_order() {
 
 #[test]
 fn acks_zero_gets_no_answer_and_its_error_closes_the_connection() {
-    let (broker, mut client) = Broker::with_topic(&[]);
+    let (_broker, mut client) = Broker::with_topic(&[]);
     client.send(9, &produce_request("t", vec![(0, batch(&[b"quiet"]))]).with_acks(0));
     eventually("it can be read", || (client.offset("t", 0, -1) == (0, 1)).then_some(()));
     client.send(9, &produce_request("t", vec![(1, batch(&[b"nowhere"]))]).with_acks(0));
@@ -70,7 +70,7 @@ fn acks_zero_gets_no_answer_and_its_error_closes_the_connection() {
 
 #[test]
 fn a_request_for_the_wrong_place_or_with_odd_acks_is_refused() {
-    let (broker, mut client) = Broker::with_topic(&[]);
+    let (_broker, mut client) = Broker::with_topic(&[]);
     client.create("__consumer_offsets", 1, &[]);
     for (topic, partition, code) in
         [("t", 1, 3), ("t", -1, 3), ("absent", 0, 3), ("__consumer_offsets", 0, 17)]

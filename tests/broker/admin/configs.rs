@@ -158,7 +158,7 @@ fn retention_follows_the_topic_then_the_broker_as_each_is_changed() {
 
 #[test]
 fn append_and_subtract_edit_the_cleanup_policy() {
-    let (broker, mut client) = Broker::with_topic(&[]);
+    let (_broker, mut client) = Broker::with_topic(&[]);
     for (version, (operation, value, result)) in (0..=1).cycle().zip([
         (APPEND, "compact", "delete,compact"),
         (APPEND, "compact", "delete,compact"),
@@ -178,7 +178,7 @@ fn append_and_subtract_edit_the_cleanup_policy() {
 
 #[test]
 fn every_version_of_alter_configs_replaces_all_overrides() {
-    let (broker, mut client) = Broker::with_topic(&[]);
+    let (_broker, mut client) = Broker::with_topic(&[]);
     for version in 0..=2 {
         for (resource, old, new) in
             [(T, "segment.ms", "retention.ms"), (THIS_BROKER, "log.roll.ms", "log.retention.ms")]

@@ -91,7 +91,7 @@ fn a_topic_must_be_named_exactly_once_to_be_deleted() {
 
 #[test]
 fn deletion_can_be_turned_off() {
-    let (broker, mut client) = Broker::with_topic(&["delete.topic.enable=false"]);
+    let (_broker, mut client) = Broker::with_topic(&["delete.topic.enable=false"]);
     let codes: Vec<_> = (1..=6).flat_map(|version| delete(&mut client, version, &[named("t")])).collect();
     assert_eq!((codes, counts(&mut client)), (vec![42, 42, 73, 73, 73, 73], vec![1]));
 }

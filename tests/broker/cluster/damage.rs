@@ -58,7 +58,7 @@ fn a_replica_that_a_repair_leaves_is_copied_although_nobody_reads_it() {
     Harm::Flip.strike(&brokers[2].path("t-0/00000000000000000000.log"));
     assert!(stdout_of(&mut repair_command(&brokers[2])).contains("left: t-0"));
     brokers[2].restart();
-    brokers[2].wait_for_log("a repair has left it");
+    brokers[2].wait_for_log("a repair has found damage");
     net.until_settled("t", 2);
     assert_same_bytes(&mut brokers[1..], ["t-0".into()]);
 }
