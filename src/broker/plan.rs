@@ -10,6 +10,8 @@ const SHARD_MEMORY_BYTES: std::ops::RangeInclusive<u64> = (8 << 20)..=(512 << 20
 /// A busy partition takes over half of this, and an idle one far less.
 const MEMORY_PER_PARTITION_BYTES: u64 = 32 << 10;
 const JOURNAL_FILE_BYTES: usize = 8 << 20;
+/// For less, a commit of its own costs more in flushes and CPU than the overlap gains.
+const JOURNAL_OVERLAP_BYTES: u64 = 128 << 10;
 /// For its rings, its journal, and the files that commits and reads hold beyond the cache of open ones.
 const DESCRIPTORS_PER_SHARD: usize = 76;
 const DESCRIPTORS_BESIDES: usize = 64;
@@ -116,6 +118,7 @@ impl Plan {
                 journal_file_bytes: JOURNAL_FILE_BYTES,
                 journal_files: config.journal_bytes as usize / JOURNAL_FILE_BYTES,
                 journal_threshold_bytes: config.journal_threshold_bytes,
+                journal_overlap_bytes: JOURNAL_OVERLAP_BYTES,
                 unwritten_bytes: 4 * sixteenth / drives,
                 cache_bytes: 3 * sixteenth / drives,
                 cold_read_bytes: 3 * sixteenth / drives,

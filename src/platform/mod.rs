@@ -81,6 +81,11 @@ pub trait Platform: Sized + 'static {
         Self::share_core()
     }
 
+    /// Waits until the drive has been given the writes that have begun. They are otherwise held until no task is ready.
+    fn submit_writes() -> impl Future<Output = ()> {
+        Self::share_core()
+    }
+
     /// Fills part of a buffer that is on its way to the disk.
     fn copy(to: &mut [u8], from: &[u8]) {
         to.copy_from_slice(from);

@@ -3,10 +3,16 @@
 //! A log with little to commit shares one journal write with the others, and is copied to its segment later.
 //! A log with much writes and syncs its own segment, so bulk data is written once. That is also the way
 //! when the journal or its memory is full, so a commit never waits for room.
+//!
+//! A second journal commit starts beside the first once enough waits for it, so that its write overlaps the
+//! first one's flush. They count as durable in their order.
 
+use std::cell::Cell;
 use std::io;
 use std::rc::Rc;
 
+use bytes::Bytes;
+use futures_lite::future::{try_zip, zip};
 use zerocopy::IntoBytes;
 
 use super::Log;
@@ -19,33 +25,80 @@ use crate::platform::{Platform, Priority};
 const CHECKPOINT_PERCENT: usize = 50;
 const HURRY_PERCENT: usize = 70;
 
+/// What one journal commit holds of each log.
+type Entries<P> = Vec<(Rc<Log<P>>, Run)>;
+
+struct Committer<'a, P: Platform> {
+    shared: &'a Shared<P>,
+    journal: &'a Journal<P>,
+    /// The shard's `appended_bytes` when the waiting logs were last sorted.
+    sorted_bytes: Cell<u64>,
+}
+
 /// Commits until a write fails.
 pub async fn run<P: Platform>(shared: &Shared<P>, journal: &Journal<P>) -> io::Result<()> {
-    let mut small = Vec::new();
-    loop {
-        shared.commit_wanted.until(|| !shared.uncommitted.borrow().is_empty()).await;
-        shared.check()?;
-        let body_bytes = sort_waiting(shared, &mut small);
-        if small.is_empty() {
-            shared.pace.set_hurried(used_percent(shared, journal) > HURRY_PERCENT);
-            continue;
-        }
-        let bytes = commit_bytes(body_bytes);
-        match shared.unwritten.try_charge(bytes).filter(|_| journal.make_room(bytes)) {
-            Some(charge) => {
-                let write = journal.commit(fill(&small, bytes), body_bytes);
-                let buffer = shared.pace.commit::<P, _>(bytes, write).await?;
-                let copy = charge.attach(buffer);
-                let mut at = size_of::<CommitHeader>();
-                for (log, run) in small.drain(..) {
-                    at += size_of::<EntryHeader>() + run.bytes;
-                    log.state.borrow_mut().tail.now_journaled(&run, copy.slice(at - run.bytes..at));
-                    log.committed(run.next, run.bytes);
-                    write_behind(log);
-                }
+    let committer = Committer { shared, journal, sorted_bytes: Cell::new(0) };
+    try_zip(committer.keep_committing(), committer.keep_committing()).await.map(drop)
+}
+
+impl<P: Platform> Committer<'_, P> {
+    fn is_due(&self) -> bool {
+        let Self { shared, journal, sorted_bytes } = self;
+        let is_worth_overlap =
+            shared.appended_bytes.get() - sorted_bytes.get() >= shared.limits.journal_overlap_bytes;
+        !shared.uncommitted.borrow().is_empty() && (journal.begun() == journal.durable() || is_worth_overlap)
+    }
+
+    /// Makes one journal commit at a time.
+    async fn keep_committing(&self) -> io::Result<()> {
+        let Self { shared, journal, .. } = *self;
+        let (mut small, mut unannounced) = (Vec::new(), Vec::new());
+        loop {
+            if !self.is_due() {
+                announce(&mut unannounced);
+                shared.commit_wanted.until(|| self.is_due()).await;
             }
-            None => small.drain(..).for_each(|(log, _)| commit_directly(log)),
+            shared.check()?;
+            self.sorted_bytes.set(shared.appended_bytes.get());
+            let body_bytes = sort_waiting(shared, &mut small);
+            if small.is_empty() {
+                shared.pace.set_hurried(used_percent(shared, journal) > HURRY_PERCENT);
+                continue;
+            }
+            let bytes = commit_bytes(body_bytes);
+            match shared.unwritten.try_charge(bytes).filter(|_| journal.make_room(bytes)) {
+                Some(charge) => {
+                    // The answers to the last commit go out while the drive works on this one.
+                    let answers = async {
+                        if !unannounced.is_empty() {
+                            P::submit_writes().await;
+                            announce(&mut unannounced);
+                        }
+                    };
+                    let (written, ()) = zip(self.write(&small, body_bytes), answers).await;
+                    let (number, buffer) = written?;
+                    shared.commit_wanted.until(|| journal.durable() + 1 == number).await;
+                    journal.note_durable();
+                    shared.commit_wanted.raise();
+                    hand_over(&small, charge.attach(buffer));
+                    unannounced.extend(small.drain(..).map(|(log, _)| log));
+                }
+                None => small.drain(..).for_each(|(log, _)| commit_directly(log)),
+            }
+            self.see_to_room();
         }
+    }
+
+    /// Returns the commit's number, and what was written.
+    async fn write(&self, entries: &Entries<P>, body_bytes: usize) -> io::Result<(u64, P::Buffer)> {
+        let bytes = commit_bytes(body_bytes);
+        let buffer = fill(entries, bytes);
+        entries.iter().for_each(|(log, run)| log.enter_journal(run));
+        self.shared.pace.commit::<P, _>(bytes, self.journal.commit(buffer, body_bytes)).await
+    }
+
+    fn see_to_room(&self) {
+        let Self { shared, journal, .. } = *self;
         let used_percent = used_percent(shared, journal);
         if used_percent > CHECKPOINT_PERCENT {
             shared.request_checkpoint();
@@ -57,12 +110,30 @@ pub async fn run<P: Platform>(shared: &Shared<P>, journal: &Journal<P>) -> io::R
     }
 }
 
+/// Gives each log its part of a durable commit.
+fn hand_over<P: Platform>(entries: &Entries<P>, commit: Bytes) {
+    let mut at = size_of::<CommitHeader>();
+    for (log, run) in entries {
+        at += size_of::<EntryHeader>() + run.bytes;
+        log.state.borrow_mut().tail.now_journaled(run, commit.slice(at - run.bytes..at));
+        log.committed(run.next, run.bytes);
+    }
+}
+
+/// Wakes those who wait for these logs, which a journal commit has advanced.
+fn announce<P: Platform>(logs: &mut Vec<Rc<Log<P>>>) {
+    for log in logs.drain(..) {
+        log.progress().raise();
+        write_behind(log);
+    }
+}
+
 fn used_percent<P: Platform>(shared: &Shared<P>, journal: &Journal<P>) -> usize {
     journal.used_percent().max(100 * shared.unwritten.used() / shared.unwritten.limit())
 }
 
 /// Starts the direct commits, and collects the logs for one journal commit. Returns the size of its entries.
-fn sort_waiting<P: Platform>(shared: &Shared<P>, small: &mut Vec<(Rc<Log<P>>, Run)>) -> usize {
+fn sort_waiting<P: Platform>(shared: &Shared<P>, small: &mut Entries<P>) -> usize {
     let mut body_bytes = 0;
     while body_bytes < shared.limits.journal_file_bytes / 4 {
         let Some(waiting) = shared.uncommitted.borrow_mut().pop_front() else { break };
@@ -79,7 +150,7 @@ fn sort_waiting<P: Platform>(shared: &Shared<P>, small: &mut Vec<(Rc<Log<P>>, Ru
     body_bytes
 }
 
-fn fill<P: Platform>(entries: &[(Rc<Log<P>>, Run)], bytes: usize) -> P::Buffer {
+fn fill<P: Platform>(entries: &Entries<P>, bytes: usize) -> P::Buffer {
     let mut buffer = P::buffer(bytes);
     let mut rest = &mut buffer.as_mut()[size_of::<CommitHeader>()..];
     for (log, run) in entries {
@@ -99,6 +170,10 @@ fn fill<P: Platform>(entries: &[(Rc<Log<P>>, Run)], bytes: usize) -> P::Buffer {
 }
 
 fn commit_directly<P: Platform>(log: Rc<Log<P>>) {
+    if log.state.borrow().tail.is_entering_journal() {
+        // The end of that commit puts it in line again.
+        return log.in_line.set(false);
+    }
     P::spawn(Priority::Foreground, async move {
         let _slot = log.shared.direct_commits.charge(1).await;
         let written = log.with_writer(async |writer| {
@@ -110,7 +185,9 @@ fn commit_directly<P: Platform>(log: Rc<Log<P>>) {
             log.shared.pace.commit::<P, _>(run.bytes, write).await.map(|()| run)
         });
         if let Ok(run) = written.await {
+            log.in_line.set(false);
             log.committed(run.next, run.bytes);
+            log.progress().raise();
         }
     });
 }

@@ -34,6 +34,8 @@ pub struct CommitHeader {
     pub run: U64,
     /// Counts from 1 in each run and shard.
     pub number: U64,
+    /// The last commit that was durable when this one began.
+    pub durable: U64,
     pub body_bytes: U32,
     pub body_crc: U32,
     pub header_crc: U32,
@@ -98,8 +100,9 @@ struct State<P: Platform> {
     last_commits: Vec<u64>,
     /// The file being filled, and where the next commit goes.
     current: Option<(usize, Position)>,
-    open: Option<Rc<P::File>>,
+    open: Option<(usize, Rc<P::File>)>,
     begun: u64,
+    durable: u64,
     released: u64,
 }
 
@@ -114,8 +117,14 @@ impl<P: Platform> State<P> {
 impl<P: Platform> Journal<P> {
     /// `existing` files are left from an earlier run, whose commits are no longer needed.
     pub fn new(data_dir: &Path, shard: usize, run: u64, existing: usize, limits: &Limits) -> Self {
-        let state =
-            State { last_commits: vec![0; existing], current: None, open: None, begun: 0, released: 0 };
+        let state = State {
+            last_commits: vec![0; existing],
+            current: None,
+            open: None,
+            begun: 0,
+            durable: 0,
+            released: 0,
+        };
         Self {
             data_dir: data_dir.to_owned(),
             shard,
@@ -129,6 +138,16 @@ impl<P: Platform> Journal<P> {
     /// The number of the latest commit.
     pub fn begun(&self) -> u64 {
         self.state.borrow().begun
+    }
+
+    /// This commit and all before it are on stable storage.
+    pub fn durable(&self) -> u64 {
+        self.state.borrow().durable
+    }
+
+    /// The commit after `durable` has been written.
+    pub fn note_durable(&self) {
+        self.state.borrow_mut().durable += 1;
     }
 
     pub fn released(&self) -> u64 {
@@ -153,19 +172,19 @@ impl<P: Platform> Journal<P> {
             return true;
         }
         let Some(file) = state.free_files().next().filter(|_| bytes <= self.file_bytes) else { return false };
-        (state.current, state.open) = (Some((file, Position(0))), None);
+        state.current = Some((file, Position(0)));
         true
     }
 
-    /// Makes a commit durable, after `make_room`. `buffer` holds its entries after room for the header.
-    pub async fn commit(&self, mut buffer: P::Buffer, body_bytes: usize) -> io::Result<P::Buffer> {
+    /// Writes a commit, straight after `make_room`, and returns its number. `buffer` holds its entries after room for the header.
+    pub async fn commit(&self, mut buffer: P::Buffer, body_bytes: usize) -> io::Result<(u64, P::Buffer)> {
         let (number, file, at, open) = {
             let mut state = self.state.borrow_mut();
             let (file, at) = state.current.expect("room was made");
             state.begun += 1;
             state.last_commits[file] = state.begun;
             state.current = Some((file, at + buffer.as_ref().len()));
-            (state.begun, file, at, state.open.clone())
+            (state.begun, file, at, state.open.clone().filter(|(open, _)| *open == file))
         };
         let (head, rest) = buffer.as_mut().split_at_mut(size_of::<CommitHeader>());
         let (body, padding) = rest.split_at_mut(body_bytes);
@@ -175,6 +194,7 @@ impl<P: Platform> Journal<P> {
             version: VERSION.into(),
             run: self.run.into(),
             number: number.into(),
+            durable: self.durable().into(),
             body_bytes: (body_bytes as u32).into(),
             body_crc: crc32c::crc32c(body).into(),
             header_crc: 0.into(),
@@ -183,14 +203,15 @@ impl<P: Platform> Journal<P> {
         head.copy_from_slice(header.as_bytes());
 
         let open = match open {
-            Some(open) => open,
+            Some((_, open)) => open,
             None => {
                 let path = file_path(&self.data_dir, self.shard, file);
                 let opened = Rc::new(P::open(&path, Writes::Synced).await?);
-                self.state.borrow_mut().open.insert(opened).clone()
+                self.state.borrow_mut().open = Some((file, opened.clone()));
+                opened
             }
         };
-        open.write(at, buffer).await
+        Ok((number, open.write(at, buffer).await?))
     }
 
     /// Whether another file should be made. An idle shard has one; a busy one keeps spares in step with its use.

@@ -1,7 +1,7 @@
 //! Reads back one shard's journal after a stop.
 //!
-//! A shard has one commit in flight, so only its last can be torn. An unreadable commit with a later one
-//! anywhere behind it was acknowledged, and is damage.
+//! Only the commits in flight can be torn, and none counts before those ahead of it. An unreadable commit that a
+//! later one anywhere behind it calls durable was acknowledged, and is damage.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -37,19 +37,19 @@ pub async fn scan<P: Platform>(
     let (mut used, mut headless) = (Vec::new(), Vec::new());
     for path in files {
         match header_at(&read(path, BLOCK_BYTES).await?) {
-            Some(header) if header.run == run => used.push((header.number.get(), path)),
+            Some(header) if header.run == run => used.push((header.number.get(), header.durable.get(), path)),
             Some(_) => {}
             None => headless.push(path),
         }
     }
     used.sort();
     let mut scan = Scan { run, covered, next: covered.released + 1, entries: Entries::new() };
-    let needed = &used[used.partition_point(|(first, _)| *first <= scan.next).saturating_sub(1)..];
-    for (index, &(first, path)) in needed.iter().enumerate() {
+    let needed = &used[used.partition_point(|(first, ..)| *first <= scan.next).saturating_sub(1)..];
+    for (index, &(first, _, path)) in needed.iter().enumerate() {
         let file = read_whole(path).await?;
         let end = scan.take_commits(path, &file, first)?;
         scan.refuse_later_commits(path, &file, end)?;
-        if needed.get(index + 1).is_some_and(|(following, _)| *following > scan.next) {
+        if needed.get(index + 1).is_some_and(|(_, durable, _)| *durable >= scan.next) {
             return Err(scan.lost(path, end));
         }
     }
@@ -112,7 +112,7 @@ impl Scan<'_> {
     /// Takes the commits that count up from `number`. Returns where they end.
     fn take_commits(&mut self, path: &Path, file: &Bytes, mut number: u64) -> Result<usize, StorageError> {
         if number > self.next {
-            return Err(self.lost(path, 0));
+            return Ok(0);
         }
         let mut at = 0;
         while let Some(header) = self.ours_at(file, at).filter(|header| header.number == number) {
@@ -155,7 +155,7 @@ impl Scan<'_> {
     /// Searching forward is safe here, because a client cannot put the run id into a record.
     fn refuse_later_commits(&self, path: &Path, file: &[u8], from: usize) -> Result<(), StorageError> {
         let mut headers = (from..file.len()).step_by(BLOCK_BYTES).filter_map(|at| self.ours_at(file, at));
-        if headers.any(|header| header.number.get() > self.next) {
+        if headers.any(|header| header.durable.get() >= self.next) {
             Err(self.lost(path, from))
         } else {
             Ok(())

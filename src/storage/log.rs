@@ -16,7 +16,7 @@ use super::folder::{self, Folder};
 use super::layout::Layout;
 use super::read_ahead::Cursor;
 use super::shared::Shared;
-use super::tail::Tail;
+use super::tail::{Run, Tail};
 use super::writer::Frontier;
 use super::{Damage, Transactions};
 use crate::config::TopicConfig;
@@ -78,8 +78,10 @@ pub struct Log<P: Platform> {
     pub(super) retired: Cell<bool>,
     /// `start.checkpoint` holds a mark of it.
     pub(super) marked_at_start: Cell<bool>,
-    /// Since when it waits for a commit or is in one. It is never in two, so what is durable has no gap.
+    /// Since when it waits for a commit or is in one.
     pub(super) committing: Cell<Option<Instant>>,
+    /// It waits for a commit or is in a direct one, which has no other beside it. So what is durable has no gap.
+    pub(super) in_line: Cell<bool>,
     pub(super) writing_behind: Cell<bool>,
     /// It has changed since its last mark.
     pub(super) dirty: Cell<bool>,
@@ -132,6 +134,7 @@ impl<P: Platform> Log<P> {
             retired: Cell::new(false),
             marked_at_start: Cell::new(false),
             committing: Cell::new(None),
+            in_line: Cell::new(false),
             writing_behind: Cell::new(false),
             dirty: Cell::new(false),
             committed_moved: Cell::new(false),
@@ -346,14 +349,20 @@ impl<P: Platform> Log<P> {
     }
 
     fn ask_for_commit(self: &Rc<Self>) {
-        if self.committing.get().is_none() {
-            self.committing.set(Some(P::now()));
+        self.committing.update(|since| since.or_else(|| Some(P::now())));
+        if !self.in_line.replace(true) {
             self.shared.uncommitted.borrow_mut().push_back(Rc::downgrade(self));
-            self.shared.commit_wanted.raise();
         }
+        self.shared.commit_wanted.raise();
     }
 
-    /// A commit has made `bytes` more durable, up to `end`.
+    /// A journal commit takes `run`, and what comes after it may join the next.
+    pub(super) fn enter_journal(&self, run: &Run) {
+        self.state.borrow_mut().tail.now_entering_journal(run);
+        self.in_line.set(false);
+    }
+
+    /// A commit has made `bytes` more durable, up to `end`. The caller raises `progress`.
     pub(super) fn committed(self: &Rc<Self>, end: Offset, bytes: usize) {
         {
             let mut state = self.state.borrow_mut();
@@ -361,11 +370,10 @@ impl<P: Platform> Log<P> {
             state.durable = end;
             state.durable_bytes += bytes as u64;
         }
-        self.committing.set(None);
-        if end < self.end() {
+        self.committing.set((end < self.end()).then(P::now));
+        if self.state.borrow().tail.queued().is_some() {
             self.ask_for_commit();
         }
-        self.progress.raise();
     }
 
     /// The log as appended. It may be saved once the files have caught up with it.

@@ -26,6 +26,8 @@ pub struct Limits {
     pub journal_files: usize,
     /// A log with this much in one commit skips the journal.
     pub journal_threshold_bytes: usize,
+    /// A second journal commit starts beside the first once so much waits.
+    pub journal_overlap_bytes: u64,
     /// Memory for what is in the journal and not yet in segments.
     pub unwritten_bytes: usize,
     pub cache_bytes: usize,
@@ -43,6 +45,7 @@ impl Limits {
             journal_file_bytes: 16 << 10,
             journal_files: 4,
             journal_threshold_bytes: 3000,
+            journal_overlap_bytes: 200,
             unwritten_bytes: 64 << 10,
             cache_bytes: 32 << 10,
             cold_read_bytes: 512 << 10,
@@ -68,6 +71,7 @@ pub struct Shared<P: Platform> {
 
     /// Logs that wait for a commit, in order of arrival.
     pub uncommitted: RefCell<VecDeque<Weak<Log<P>>>>,
+    /// Raised by each append, and when a journal commit ends.
     pub commit_wanted: Signal,
     pub checkpoint_wanted: Cell<bool>,
     /// Raised when housekeeping should not wait for its next tick.

@@ -5,6 +5,7 @@
 //! each `first` here is the `next` of what came before.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use bytes::Bytes;
 use zerocopy::IntoBytes;
@@ -32,11 +33,12 @@ pub struct Fetched {
     pub more: bool,
 }
 
-/// The oldest batches that are not in the segment file, chosen for one write.
+/// Consecutive batches that are not in the segment file, chosen for one write.
 #[derive(Default)]
 pub struct Run {
     journaled: usize,
-    queued: usize,
+    /// Its places among the queued batches, when it was chosen.
+    queued: Range<usize>,
     pub first: Offset,
     pub next: Offset,
     pub bytes: usize,
@@ -49,6 +51,9 @@ pub struct Tail {
     queued: VecDeque<(Offset, ValidBatch)>,
     journaled_bytes: usize,
     queued_bytes: usize,
+    /// How many of the first queued batches are in journal commits under way, and their size.
+    entering: usize,
+    entering_bytes: usize,
     /// Chunks that left the cache before their turn, which is yet to come.
     evicted_early: usize,
 }
@@ -63,15 +68,20 @@ impl Tail {
         self.journaled_bytes
     }
 
-    /// Everything queued, for the journal.
+    /// Everything queued that is in no journal commit.
     pub fn queued(&self) -> Option<Run> {
-        let (first, next) = (self.queued.front()?.0, self.queued.back()?.1.header.next_offset());
-        Some(Run { journaled: 0, queued: self.queued.len(), first, next, bytes: self.queued_bytes })
+        let (first, next) = (self.queued.get(self.entering)?.0, self.queued.back()?.1.header.next_offset());
+        let (queued, bytes) = (self.entering..self.queued.len(), self.queued_bytes - self.entering_bytes);
+        Some(Run { journaled: 0, queued, first, next, bytes })
+    }
+
+    pub fn is_entering_journal(&self) -> bool {
+        self.entering > 0
     }
 
     /// The first offset that is not in a segment file.
     pub fn first_unwritten(&self) -> Option<Offset> {
-        self.journaled.front().map(|chunk| chunk.first).or_else(|| self.queued().map(|run| run.first))
+        self.journaled.front().map(|chunk| chunk.first).or_else(|| Some(self.queued.front()?.0))
     }
 
     /// What is unwritten below `end`, until it comes to `enough_bytes`.
@@ -86,7 +96,7 @@ impl Tail {
             if first >= end || run.bytes >= enough_bytes {
                 break;
             }
-            *if run.journaled < self.journaled.len() { &mut run.journaled } else { &mut run.queued } += 1;
+            *if run.journaled < self.journaled.len() { &mut run.journaled } else { &mut run.queued.end } += 1;
             (run.next, run.bytes) = (next, run.bytes + bytes);
         }
         run
@@ -96,14 +106,20 @@ impl Tail {
     pub fn copy<P: Platform>(&self, run: &Run, mut out: &mut [u8]) {
         let mut put = |bytes: &[u8]| P::copy(out.split_off_mut(..bytes.len()).expect("room"), bytes);
         self.journaled.range(..run.journaled).for_each(|chunk| put(&chunk.bytes));
-        for (_, batch) in self.queued.range(..run.queued) {
+        for (_, batch) in self.queued.range(run.queued.clone()) {
             put(batch.header.as_bytes());
             put(&batch.body);
         }
     }
 
-    /// The run is in the journal, and `copy` is the journal's copy of it.
+    pub fn now_entering_journal(&mut self, run: &Run) {
+        (self.entering, self.entering_bytes) = (run.queued.end, self.entering_bytes + run.bytes);
+    }
+
+    /// The oldest run that was entering the journal is in it, and `copy` is the journal's copy of it.
     pub fn now_journaled(&mut self, run: &Run, copy: Bytes) {
+        self.entering -= run.queued.len();
+        self.entering_bytes -= run.bytes;
         let chunk = self.replace(run, copy);
         self.journaled_bytes += run.bytes;
         self.journaled.push_back(chunk);
@@ -120,7 +136,7 @@ impl Tail {
         self.journaled_bytes -=
             self.journaled.drain(..run.journaled).map(|chunk| chunk.bytes.len()).sum::<usize>();
         self.queued_bytes -=
-            self.queued.drain(..run.queued).map(|(_, batch)| batch.header.size()).sum::<usize>();
+            self.queued.drain(..run.queued.len()).map(|(_, batch)| batch.header.size()).sum::<usize>();
         Chunk { first: run.first, next: run.next, bytes }
     }
 

@@ -81,6 +81,10 @@ impl Platform for Uring {
         turns::make_way()
     }
 
+    fn submit_writes() -> impl Future<Output = ()> {
+        turns::after_poll()
+    }
+
     fn copy(to: &mut [u8], from: &[u8]) {
         copy::copy(to, from);
     }

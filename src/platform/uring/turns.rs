@@ -38,6 +38,11 @@ pub async fn make_way() {
     }
 }
 
+/// Returns once the executor has run out of tasks, submitted its I/O and collected completions.
+pub async fn after_poll() {
+    glommio::timer::sleep(Duration::from_micros(1)).await;
+}
+
 /// Once the turn is over, every task that comes here waits for a timer. With no task ready the executor
 /// submits its I/O and collects completions, and then the timers start the next turn. Returns whether it waited.
 async fn end_turn_after(turn: Duration) -> bool {
@@ -49,7 +54,7 @@ async fn end_turn_after(turn: Duration) -> bool {
         TURN_START.set(now);
         return false;
     }
-    glommio::timer::sleep(Duration::from_micros(1)).await;
+    after_poll().await;
     if TURN_START.get() == turn_start {
         has_polled();
         TURN_START.set(Instant::now());

@@ -120,6 +120,32 @@ fn damage_to_an_acknowledged_commit_or_a_checkpoint_stops_the_start() {
 }
 
 #[test]
+fn a_torn_commit_takes_the_one_that_overlapped_it_along_and_is_damage_once_another_follows() {
+    for later in [0, 1] {
+        let whole = Setup::default().on_new_disk(async move |running| {
+            let log = &running.logs[0];
+            let second = async {
+                while !log.state.borrow().tail.is_entering_journal() {
+                    Sim::share_core().await;
+                }
+                produce(log, 1, 300).await;
+            };
+            futures_lite::future::zip(produce(log, 1, 300), second).await;
+            produce(log, later, 300).await;
+        });
+        let mut torn = whole.clone();
+        torn.tamper(JOURNAL, |file| file[100] ^= 1);
+        let end = 2 + later as i64;
+        Setup::default()
+            .restart(whole, async move |running| assert_whole(&running.unwrap().logs[0], end).await);
+        Setup::default().restart(torn, async move |running| match later {
+            0 => assert_whole(&running.unwrap().logs[0], 0).await,
+            _ => assert!(running.err().unwrap().to_string().contains("commit 1 was acknowledged")),
+        });
+    }
+}
+
+#[test]
 fn a_missing_or_shortened_journal_file_stops_the_start_even_if_its_count_is_gone_too() {
     const COUNT: &str = "/journal/shard-0.count";
     let whole = Setup::default().on_new_disk(async |running| produce(&running.logs[0], 3, 10).await);
