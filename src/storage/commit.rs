@@ -4,7 +4,7 @@
 //! A log with much writes and syncs its own segment, so bulk data is written once. That is also the way
 //! when the journal or its memory is full, so a commit never waits for room.
 //!
-//! A second journal commit starts beside the first once enough waits for it, so that its write overlaps the
+//! A second journal commit starts beside the first once enough more has been appended, so that its write overlaps the
 //! first one's flush. They count as durable in their order.
 
 use std::cell::Cell;
@@ -38,6 +38,7 @@ struct Committer<'a, P: Platform> {
 /// Commits until a write fails.
 pub async fn run<P: Platform>(shared: &Shared<P>, journal: &Journal<P>) -> io::Result<()> {
     let committer = Committer { shared, journal, sorted_bytes: Cell::new(0) };
+    // Two are enough to keep the drive flushing.
     try_zip(committer.keep_committing(), committer.keep_committing()).await.map(drop)
 }
 
@@ -169,6 +170,7 @@ fn fill<P: Platform>(entries: &Entries<P>, bytes: usize) -> P::Buffer {
     buffer
 }
 
+/// Or later, if the log is in a journal commit.
 fn commit_directly<P: Platform>(log: Rc<Log<P>>) {
     if log.state.borrow().tail.is_entering_journal() {
         // The end of that commit puts it in line again.

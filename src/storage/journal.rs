@@ -9,7 +9,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use zerocopy::big_endian::{I32, I64, U32, U64};
+use zerocopy::big_endian::{I32, I64, U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::Limits;
@@ -20,7 +20,7 @@ use crate::platform::{BLOCK_BYTES, DirectFile, Platform, Writes};
 use crate::types::Position;
 
 pub const MAGIC: [u8; 8] = *b"WEIRJRNL";
-pub const VERSION: u32 = 1;
+pub const VERSION: u16 = 1;
 const ZEROING_STEP_BYTES: usize = 128 << 10;
 /// The most empty files that are made ahead of need.
 const SPARES_MAX: usize = 4;
@@ -30,18 +30,23 @@ const SPARES_MAX: usize = 4;
 #[repr(C)]
 pub struct CommitHeader {
     pub magic: [u8; 8],
-    pub version: U32,
+    /// How many commits were in flight when this one began. All before those were durable.
+    pub overlapped: U16,
+    pub version: U16,
     pub run: U64,
     /// Counts from 1 in each run and shard.
     pub number: U64,
-    /// The last commit that was durable when this one began.
-    pub durable: U64,
     pub body_bytes: U32,
     pub body_crc: U32,
     pub header_crc: U32,
 }
 
 impl CommitHeader {
+    /// The first commit that may not have been acknowledged when this one began.
+    pub fn first_in_flight(&self) -> u64 {
+        self.number.get().saturating_sub(self.overlapped.get().into())
+    }
+
     pub fn checksum(&self) -> u32 {
         crc32c::crc32c(&self.as_bytes()[..std::mem::offset_of!(Self, header_crc)])
     }
@@ -176,7 +181,8 @@ impl<P: Platform> Journal<P> {
         true
     }
 
-    /// Writes a commit, straight after `make_room`, and returns its number. `buffer` holds its entries after room for the header.
+    /// Writes a commit, straight after `make_room`, and returns its number with the buffer, which holds its entries
+    /// after room for the header.
     pub async fn commit(&self, mut buffer: P::Buffer, body_bytes: usize) -> io::Result<(u64, P::Buffer)> {
         let (number, file, at, open) = {
             let mut state = self.state.borrow_mut();
@@ -191,10 +197,10 @@ impl<P: Platform> Journal<P> {
         padding.fill(0);
         let mut header = CommitHeader {
             magic: MAGIC,
+            overlapped: ((number - 1 - self.durable()) as u16).into(),
             version: VERSION.into(),
             run: self.run.into(),
             number: number.into(),
-            durable: self.durable().into(),
             body_bytes: (body_bytes as u32).into(),
             body_crc: crc32c::crc32c(body).into(),
             header_crc: 0.into(),

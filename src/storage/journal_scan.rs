@@ -37,24 +37,35 @@ pub async fn scan<P: Platform>(
     let (mut used, mut headless) = (Vec::new(), Vec::new());
     for path in files {
         match header_at(&read(path, BLOCK_BYTES).await?) {
-            Some(header) if header.run == run => used.push((header.number.get(), header.durable.get(), path)),
+            Some(header) if header.run == run => used.push((header.number.get(), path)),
             Some(_) => {}
             None => headless.push(path),
         }
     }
     used.sort();
     let mut scan = Scan { run, covered, next: covered.released + 1, entries: Entries::new() };
-    let needed = &used[used.partition_point(|(first, ..)| *first <= scan.next).saturating_sub(1)..];
-    for (index, &(first, _, path)) in needed.iter().enumerate() {
-        let file = read_whole(path).await?;
-        let end = scan.take_commits(path, &file, first)?;
-        scan.refuse_later_commits(path, &file, end)?;
-        if needed.get(index + 1).is_some_and(|(_, durable, _)| *durable >= scan.next) {
-            return Err(scan.lost(path, end));
-        }
+    let needed = &used[used.partition_point(|(first, _)| *first <= scan.next).saturating_sub(1)..];
+    // Where the commits that follow each other end, and the latest header in what is left of each file.
+    let (mut stop, mut beyond) = (None, Vec::new());
+    for &(first, path) in needed {
+        let (file, follows) = (read_whole(path).await?, first <= scan.next);
+        let end = if follows { scan.take_commits(path, &file, first)? } else { 0 };
+        let stop = if follows { stop.insert((path, end)) } else { stop.get_or_insert((path, 0)) };
+        beyond.extend(scan.latest(&file, end).map(|header| (header, *stop)));
     }
     for path in headless {
-        scan.refuse_later_commits(path, &read_whole(path).await?, 0)?;
+        // First, since a file that has lost its start accounts for a gap between two others.
+        beyond.splice(..0, scan.latest(&read_whole(path).await?, 0).map(|header| (header, (path, 0))));
+    }
+    if let Some((_, (path, at))) = beyond.iter().find(|(header, _)| header.first_in_flight() > scan.next) {
+        let problem =
+            format!("commit {} was acknowledged and cannot be read from any journal file", scan.next);
+        return Err(Damage::new(path, Position(*at as u64), problem).into());
+    }
+    let unfinished = beyond.iter().filter(|(header, _)| header.number.get() >= scan.next);
+    if let Some((last, (path, at))) = unfinished.max_by_key(|(header, _)| header.number.get()) {
+        let also = if last.number == scan.next { "" } else { ", with the one that began beside it" };
+        tracing::warn!("{} has an unfinished commit at byte {at}; it is left out{also}", path.display());
     }
     Ok(scan.entries)
 }
@@ -111,19 +122,10 @@ impl Scan<'_> {
 
     /// Takes the commits that count up from `number`. Returns where they end.
     fn take_commits(&mut self, path: &Path, file: &Bytes, mut number: u64) -> Result<usize, StorageError> {
-        if number > self.next {
-            return Ok(0);
-        }
         let mut at = 0;
         while let Some(header) = self.ours_at(file, at).filter(|header| header.number == number) {
             if number == self.next {
-                let Some(body) = body_at(file, at, &header) else {
-                    tracing::warn!(
-                        "{} has an unfinished commit at byte {at}; it is left out",
-                        path.display()
-                    );
-                    break;
-                };
+                let Some(body) = body_at(file, at, &header) else { break };
                 let taken = self.take_entries(body);
                 taken.ok_or_else(|| {
                     Damage::new(path, Position(at as u64), "a commit's entries are malformed")
@@ -153,18 +155,8 @@ impl Scan<'_> {
     }
 
     /// Searching forward is safe here, because a client cannot put the run id into a record.
-    fn refuse_later_commits(&self, path: &Path, file: &[u8], from: usize) -> Result<(), StorageError> {
-        let mut headers = (from..file.len()).step_by(BLOCK_BYTES).filter_map(|at| self.ours_at(file, at));
-        if headers.any(|header| header.durable.get() >= self.next) {
-            Err(self.lost(path, from))
-        } else {
-            Ok(())
-        }
-    }
-
-    fn lost(&self, path: &Path, at: usize) -> StorageError {
-        let problem =
-            format!("commit {} was acknowledged and cannot be read from any journal file", self.next);
-        Damage::new(path, Position(at as u64), problem).into()
+    fn latest(&self, file: &[u8], from: usize) -> Option<CommitHeader> {
+        let headers = (from..file.len()).step_by(BLOCK_BYTES).filter_map(|at| self.ours_at(file, at));
+        headers.max_by_key(|header| header.number.get())
     }
 }

@@ -80,7 +80,7 @@ pub struct Log<P: Platform> {
     pub(super) marked_at_start: Cell<bool>,
     /// Since when it waits for a commit or is in one.
     pub(super) committing: Cell<Option<Instant>>,
-    /// It waits for a commit or is in a direct one, which has no other beside it. So what is durable has no gap.
+    /// It is in the shard's `uncommitted`, or in a direct commit. That has no other beside it, so what is durable has no gap.
     pub(super) in_line: Cell<bool>,
     pub(super) writing_behind: Cell<bool>,
     /// It has changed since its last mark.
@@ -216,7 +216,7 @@ impl<P: Platform> Log<P> {
         all
     }
 
-    /// Raised when more is durable, and when the log is cut, fenced or retired.
+    /// Raised soon after more is durable, and when the log is cut, fenced or retired.
     pub fn progress(&self) -> &Signal {
         &self.progress
     }

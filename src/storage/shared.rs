@@ -26,7 +26,7 @@ pub struct Limits {
     pub journal_files: usize,
     /// A log with this much in one commit skips the journal.
     pub journal_threshold_bytes: usize,
-    /// A second journal commit starts beside the first once so much waits.
+    /// A second journal commit starts beside the first once so much more has been appended.
     pub journal_overlap_bytes: u64,
     /// Memory for what is in the journal and not yet in segments.
     pub unwritten_bytes: usize,

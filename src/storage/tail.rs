@@ -118,6 +118,7 @@ impl Tail {
 
     /// The oldest run that was entering the journal is in it, and `copy` is the journal's copy of it.
     pub fn now_journaled(&mut self, run: &Run, copy: Bytes) {
+        assert_eq!(self.queued.front().map(|(first, _)| *first), Some(run.first));
         self.entering -= run.queued.len();
         self.entering_bytes -= run.bytes;
         let chunk = self.replace(run, copy);

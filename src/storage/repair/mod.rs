@@ -82,7 +82,7 @@ pub async fn repair<P: Platform, D: Derived>(
                     report(Finding::LeftToHeal(spec.name()));
                     log.mark
                 } else {
-                    mended.push(spec.folder(data_dir));
+                    mended.push(spec);
                     log.mend::<D>(&remains, report).await?
                 }
             }
@@ -99,8 +99,9 @@ pub async fn repair<P: Platform, D: Derived>(
     let next =
         Checkpoint { run: P::random(), unfinished: remains.last.unfinished, marks, ..Checkpoint::default() };
     next.save::<P>(&checkpoint::start_path(data_dir)).await?;
-    for folder in mended {
-        folder.acquit::<P>().await?;
+    for spec in mended {
+        spec.folder(data_dir).acquit::<P>().await?;
+        report(Finding::Mended(spec.name()));
     }
     Ok(clear_journal::<P>(data_dir, &waiting, &remains.damage).await?)
 }

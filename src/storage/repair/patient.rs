@@ -123,8 +123,6 @@ impl<P: Platform> Patient<'_, P> {
         folder.condemn::<P>().await?;
         let salvage = Salvage::begin::<P>(spec, folder, known, start, &self.entries).await?;
         salvage.carry_out::<P>(remains.entries_lost, report).await?;
-        let mark = recover_log::<P, D>(shared, spec, None, &[], Marks::Outdated).await?.mark;
-        report(Finding::Mended(spec.name()));
-        Ok(mark)
+        Ok(recover_log::<P, D>(shared, spec, None, &[], Marks::Outdated).await?.mark)
     }
 }

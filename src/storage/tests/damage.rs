@@ -1,5 +1,7 @@
 //! A torn tail is cut and kept aside. Any other damage is named, and never cut or served.
 
+use zerocopy::FromBytes;
+
 use super::*;
 
 const JOURNAL: &str = "/journal/shard-0-0.journal";
@@ -119,19 +121,41 @@ fn damage_to_an_acknowledged_commit_or_a_checkpoint_stops_the_start() {
     }
 }
 
+async fn commit_overlapped_pair(log: &Rc<Log<Sim>>) {
+    let second = async {
+        while !log.state.borrow().tail.is_entering_journal() {
+            Sim::share_core().await;
+        }
+        produce(log, 1, 300).await;
+    };
+    futures_lite::future::zip(produce(log, 1, 300), second).await;
+}
+
+#[test]
+fn damage_to_a_files_last_commit_is_laid_to_that_file_although_the_next_overlapped_it() {
+    let mut disk = Setup::default().on_new_disk(async |running| {
+        produce(&running.logs[0], 1, 300).await;
+        // For a second file to be made. The checkpoint meanwhile releases only this commit.
+        Sim::sleep(SETTLE).await;
+        produce(&running.logs[0], 2, 300).await;
+        commit_overlapped_pair(&running.logs[0]).await;
+        produce(&running.logs[0], 1, 300).await;
+    });
+    let opening = disk.file("/journal/shard-0-1.journal").unwrap();
+    assert_eq!(journal::CommitHeader::read_from_prefix(opening).unwrap().0.first_in_flight(), 4);
+    disk.tamper(JOURNAL, |file| file[3 * 4096 + 100] ^= 1);
+    Setup::default().restart(disk, async |running| {
+        let refusal = running.err().unwrap().to_string();
+        assert!(refusal.starts_with(&format!("{JOURNAL} is damaged at byte 12288")), "{refusal}");
+    });
+}
+
 #[test]
 fn a_torn_commit_takes_the_one_that_overlapped_it_along_and_is_damage_once_another_follows() {
     for later in [0, 1] {
         let whole = Setup::default().on_new_disk(async move |running| {
-            let log = &running.logs[0];
-            let second = async {
-                while !log.state.borrow().tail.is_entering_journal() {
-                    Sim::share_core().await;
-                }
-                produce(log, 1, 300).await;
-            };
-            futures_lite::future::zip(produce(log, 1, 300), second).await;
-            produce(log, later, 300).await;
+            commit_overlapped_pair(&running.logs[0]).await;
+            produce(&running.logs[0], later, 300).await;
         });
         let mut torn = whole.clone();
         torn.tamper(JOURNAL, |file| file[100] ^= 1);
