@@ -6,6 +6,7 @@
 //! but the `plan` and the `control`. A `sweep` is one run after another.
 
 mod answer;
+mod batch_maker;
 mod conditions;
 mod consumer;
 mod control;

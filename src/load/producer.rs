@@ -15,6 +15,7 @@ use kafka_protocol::messages::{ApiKey, ProduceRequest};
 
 use super::Acks;
 use super::answer::{Batches, drop_refused};
+use super::batch_maker::LARGE_BATCH_BYTES;
 use super::control::NEVER;
 use super::ranges::Ranges;
 use super::schedule::Schedule;
@@ -28,7 +29,7 @@ use crate::platform::{Platform, Signal};
 /// How long after the end a backlog is still sent, and how long after it answers are still awaited.
 const SEND_GRACE: Duration = Duration::from_secs(3);
 const ANSWER_GRACE: Duration = Duration::from_secs(6);
-/// Requests that are ready together share a system call, up to this size. A larger batch is sent without a copy.
+/// Requests that are ready together share a system call, up to this size.
 const FLUSH_BYTES: usize = 64 << 10;
 /// A producer that waits for a distant due time looks up this often, in case the run has ended early.
 const NAP_MAX: Duration = Duration::from_millis(100);
@@ -64,7 +65,6 @@ struct Source {
     next_sequences: Vec<u64>,
     /// Counts batches, to take the partitions in turn.
     turn: usize,
-    pool_cursor: usize,
     /// Kept for its allocations.
     request: ProduceRequest,
 }
@@ -93,7 +93,6 @@ impl Producer {
             records_left: settings.quota(number).unwrap_or(u64::MAX),
             next_sequences: vec![0; topic.partitions.len()],
             turn: number * topic.partitions.len() / settings.producers,
-            pool_cursor: fastrand::u32(..) as usize,
             request: ProduceRequest::default()
                 .with_acks(settings.acks as i16)
                 .with_timeout_ms(REQUEST_LIMIT.as_millis() as i32)
@@ -288,22 +287,16 @@ impl Producer {
         let source = &mut *self.source.borrow_mut();
         let (count, records) =
             (plan.settings.batches_per_request.min(partitions.len()), plan.settings.batch_records);
-        let buffer = &mut *self.worker.batches.borrow_mut();
-        buffer.reserve(count * plan.settings.batch_bytes());
+        let maker = &mut *self.worker.batches.borrow_mut();
+        maker.reserve(count * plan.settings.batch_bytes());
         let mut batches = Batches::with_capacity(count);
         for turn in source.turn..source.turn + count {
             let partition = partitions[turn % partitions.len()];
             let next = &mut source.next_sequences[partition as usize];
             let span = Span { producer: self.number, sequences: *next..*next + records as u64, due };
             *next = span.sequences.end;
-            plan.workload.write_batch(
-                partition,
-                &span,
-                control.timestamp_ms(due),
-                &mut source.pool_cursor,
-                buffer,
-            );
-            let data = PartitionProduceData::default().with_records(Some(buffer.split().freeze()));
+            let batch = maker.make(&plan.workload, partition, &span, control.timestamp_ms(due));
+            let data = PartitionProduceData::default().with_records(Some(batch));
             source.request.topic_data[0].partition_data.push(data.with_index(partition));
             batches.push((partition, span.sequences));
         }
@@ -313,7 +306,7 @@ impl Producer {
             schedule.advance((count * records) as u64);
         }
         let last = source.request.topic_data[0].partition_data.last_mut().and_then(|it| it.records.as_mut());
-        let ticket = match last.filter(|batch| batch.len() >= FLUSH_BYTES).map(std::mem::take) {
+        let ticket = match last.filter(|batch| batch.len() >= LARGE_BATCH_BYTES).map(std::mem::take) {
             Some(batch) => sender.queue_with_batch(&source.request, batch),
             None => sender.queue(&source.request),
         };

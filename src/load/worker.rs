@@ -7,10 +7,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use bytes::BytesMut;
 use futures_lite::future::or;
 use futures_util::FutureExt;
 
+use super::batch_maker::BatchMaker;
 use super::consumer::Consumer;
 use super::control::{Control, Totals};
 use super::host::CpuMeter;
@@ -38,8 +38,7 @@ pub struct Worker {
     pub leaders: Leaders,
     pub recorder: RefCell<Recorder>,
     pub inflater: Inflater,
-    /// Where all its producers build their batches, so that the memory stays in the CPU's cache.
-    pub batches: RefCell<BytesMut>,
+    pub batches: RefCell<BatchMaker>,
     /// Raised at each [`TICK`]. Time limits are checked then, which spares each request a timer.
     pub tick: Signal,
     tasks: Cell<usize>,

@@ -9,7 +9,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::Settings;
 use super::keys::{self, Key};
-use crate::record::{BatchBuilder, Codec, Records};
+use crate::record::{BatchBuilder, BatchHeader, Codec, HEADER_BYTES, Records};
 
 pub const STAMP_BYTES: usize = size_of::<Stamp>();
 /// The places in the pool where a batch may start. Few enough to stay in the CPU's cache, and prime, so
@@ -88,16 +88,9 @@ impl Workload {
         cursor: &mut usize,
         out: &mut BytesMut,
     ) {
-        let mut stamp = Stamp {
-            run: self.run.into(),
-            producer: (span.producer as u32).into(),
-            sequence: 0.into(),
-            due_ns: (span.due.as_nanos() as u64).into(),
-        };
         let mut at = *cursor % POOL_STARTS;
         let mut batch = BatchBuilder::new(out);
-        for sequence in span.sequences.clone() {
-            stamp.sequence.set(sequence);
+        for stamp in self.stamps(span) {
             batch.record(
                 timestamp_ms,
                 next_key(),
@@ -107,6 +100,36 @@ impl Workload {
         }
         batch.finish(self.compression);
         *cursor = at;
+    }
+
+    fn stamps(&self, span: &Span) -> impl Iterator<Item = Stamp> {
+        let (run, producer) = (self.run.into(), (span.producer as u32).into());
+        let due_ns = (span.due.as_nanos() as u64).into();
+        span.sequences.clone().map(move |sequence| Stamp { run, producer, sequence: sequence.into(), due_ns })
+    }
+
+    /// Whether two batches need differ only in their stamps and time.
+    pub fn can_restamp(&self) -> bool {
+        self.keys.is_none() && self.compression == Codec::None
+    }
+
+    /// Where each stamp lies in the body of an uncompressed batch.
+    pub fn stamp_places(batch: &[u8]) -> Vec<usize> {
+        let body = &batch[HEADER_BYTES..];
+        let values = Records::new(body).map_while(|record| record.ok()?.value);
+        values.map(|value| value.as_ptr().addr() - body.as_ptr().addr()).collect()
+    }
+
+    /// Makes an earlier batch into that of `span`, which has as many records. The filler stays.
+    pub fn restamp(&self, batch: &mut [u8], places: &[usize], span: &Span, timestamp_ms: i64) {
+        assert_eq!(places.len() as u64, span.sequences.end - span.sequences.start);
+        let (header, body) = BatchHeader::mut_from_prefix(batch).expect("a whole batch");
+        for (&at, stamp) in places.iter().zip(self.stamps(span)) {
+            body[at..at + STAMP_BYTES].copy_from_slice(stamp.as_bytes());
+        }
+        header.base_timestamp.set(timestamp_ms);
+        header.max_timestamp.set(timestamp_ms);
+        header.crc.set(header.checksum(body));
     }
 
     /// Finds this run's records in an uncompressed batch body, from the one at `first_delta` on.
