@@ -15,6 +15,9 @@ use std::task::{Context, Poll, Waker};
 use futures_lite::AsyncRead;
 use slab::Slab;
 
+use super::turns;
+use crate::platform::Signal;
+
 const EVENTS_AT_ONCE: usize = 256;
 const ENDED: u32 = (libc::EPOLLRDHUP | libc::EPOLLHUP | libc::EPOLLERR) as u32;
 
@@ -25,6 +28,8 @@ thread_local! {
 struct Sockets {
     epoll: OwnedFd,
     states: RefCell<Slab<State>>,
+    /// Raised by each read and write.
+    used: Signal,
 }
 
 #[derive(Default)]
@@ -45,13 +50,14 @@ fn checked(result: i32) -> io::Result<i32> {
 pub(super) fn start() -> io::Result<impl Future<Output = ()>> {
     // SAFETY: the call takes no pointer, and nothing else owns the descriptor that it returns.
     let epoll = unsafe { OwnedFd::from_raw_fd(checked(libc::epoll_create1(libc::EPOLL_CLOEXEC))?) };
-    let sockets = Rc::new(Sockets { epoll, states: RefCell::default() });
+    let sockets = Rc::new(Sockets { epoll, states: RefCell::default(), used: Signal::default() });
     CURRENT.set(Some(sockets.clone()));
     let silent = UnixDatagram::unbound()?;
     let stand_in = silent.try_clone()?;
     Ok(async move {
         // SAFETY: the descriptor is open, and its ownership passes to the stream.
         let mut stand_in = unsafe { glommio::net::TcpStream::from_raw_fd(stand_in.into_raw_fd()) };
+        glommio::spawn_local(sockets.clone().look_while_busy()).detach();
         loop {
             until_readable(sockets.epoll.as_raw_fd(), &mut stand_in, silent.as_raw_fd()).await;
             sockets.deliver_events();
@@ -83,6 +89,16 @@ async fn until_readable(target: RawFd, stand_in: &mut glommio::net::TcpStream, s
 }
 
 impl Sockets {
+    /// More has often arrived while the last events were served. Looking for it is cheaper than the executor's poll.
+    async fn look_while_busy(self: Rc<Self>) {
+        loop {
+            self.used.next().await;
+            if turns::may_take_more() {
+                self.deliver_events();
+            }
+        }
+    }
+
     fn deliver_events(&self) {
         let mut events = [libc::epoll_event { events: 0, u64: 0 }; EVENTS_AT_ONCE];
         // SAFETY: the kernel writes no more events than the array holds.
@@ -137,6 +153,7 @@ impl Watch {
             match receive() {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => state.drained = true,
                 received => {
+                    self.sockets.used.raise();
                     state.drained =
                         !state.ended && received.as_ref().is_ok_and(|bytes| (1..room).contains(bytes));
                     return Poll::Ready(received);
@@ -155,6 +172,7 @@ impl Watch {
             self.sockets.states.borrow_mut()[self.key].writer = Some(context.waker().clone());
             return Poll::Pending;
         }
+        self.sockets.used.raise();
         Poll::Ready(sent)
     }
 }

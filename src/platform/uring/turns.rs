@@ -10,14 +10,27 @@ use crate::platform::WRITES_EXPECTED;
 const TURN: Duration = Duration::from_micros(500);
 /// The same for bulk work on a shard that writes. A produce needs several looks, and waits a turn for each.
 const SHORT_TURN: Duration = Duration::from_micros(50);
+/// For how much of a turn it looks for new requests. A finished commit may wait that long to be noticed.
+const TAKING_TURN: Duration = Duration::from_micros(200);
 
 thread_local! {
+    static HAS_UNSUBMITTED_WRITE: Cell<bool> = const { Cell::new(false) };
     static TURN_START: Cell<Instant> = Cell::new(Instant::now());
     static LAST_WRITE: Cell<Option<Instant>> = const { Cell::new(None) };
 }
 
 pub fn note_write() {
-    LAST_WRITE.set(Some(Instant::now()));
+    let now = Instant::now();
+    LAST_WRITE.set(Some(now));
+    notice_poll(now);
+    HAS_UNSUBMITTED_WRITE.set(true);
+}
+
+/// Whether the executor may take on more requests before it next polls, which costs several system calls.
+pub fn may_take_more() -> bool {
+    let now = Instant::now();
+    notice_poll(now);
+    !HAS_UNSUBMITTED_WRITE.get() && now < TURN_START.get() + TAKING_TURN
 }
 
 pub fn expects_writes() -> bool {
@@ -47,19 +60,25 @@ pub async fn after_poll() {
 /// submits its I/O and collects completions, and then the timers start the next turn. Returns whether it waited.
 async fn end_turn_after(turn: Duration) -> bool {
     let (now, turn_start) = (Instant::now(), TURN_START.get());
-    if now <= turn_start + turn {
-        return false;
-    }
-    if has_polled() {
-        TURN_START.set(now);
+    if now <= turn_start + turn || notice_poll(now) {
         return false;
     }
     after_poll().await;
     if TURN_START.get() == turn_start {
         has_polled();
-        TURN_START.set(Instant::now());
+        start_turn(Instant::now());
     }
     true
+}
+
+fn start_turn(now: Instant) {
+    TURN_START.set(now);
+    HAS_UNSUBMITTED_WRITE.set(false);
+}
+
+/// Starts a new turn if the executor has polled, and returns whether it had.
+fn notice_poll(now: Instant) -> bool {
+    has_polled().then(|| start_turn(now)).is_some()
 }
 
 /// Whether the executor has run out of tasks and collected completions since the last call. Doing so costs
@@ -67,4 +86,25 @@ async fn end_turn_after(turn: Duration) -> bool {
 fn has_polled() -> bool {
     // Reading the statistics resets them, and the run time is added only between rounds of tasks.
     !glommio::executor().executor_stats().total_runtime().is_zero()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::platform::uring::start;
+
+    #[test]
+    fn new_requests_never_hold_back_a_write_and_are_taken_for_part_of_a_turn() {
+        let test = async || {
+            after_poll().await;
+            assert!(may_take_more());
+            note_write();
+            assert!(!may_take_more());
+            after_poll().await;
+            assert!(may_take_more());
+            thread::sleep(TAKING_TURN);
+            assert!(!may_take_more());
+        };
+        start("test", None, test).unwrap().join();
+    }
 }
