@@ -57,17 +57,23 @@ pub async fn scan<P: Platform>(
         // First, since a file that has lost its start accounts for a gap between two others.
         beyond.splice(..0, scan.latest(&read_whole(path).await?, 0).map(|header| (header, (path, 0))));
     }
-    if let Some((_, (path, at))) = beyond.iter().find(|(header, _)| header.first_in_flight() > scan.next) {
-        let problem =
-            format!("commit {} was acknowledged and cannot be read from any journal file", scan.next);
-        return Err(Damage::new(path, Position(*at as u64), problem).into());
+    judge_end(scan.next, &beyond)?;
+    Ok(scan.entries)
+}
+
+/// Decides whether commit `missing` was unfinished or is damaged, from the headers that lie `beyond` the last whole
+/// commit. Each comes with the place to blame.
+fn judge_end(missing: u64, beyond: &[(CommitHeader, (&PathBuf, usize))]) -> Result<(), Damage> {
+    if let Some((_, (path, at))) = beyond.iter().find(|(header, _)| header.first_in_flight() > missing) {
+        let problem = format!("commit {missing} was acknowledged and cannot be read from any journal file");
+        return Err(Damage::new(path, Position(*at as u64), problem));
     }
-    let unfinished = beyond.iter().filter(|(header, _)| header.number.get() >= scan.next);
+    let unfinished = beyond.iter().filter(|(header, _)| header.number.get() >= missing);
     if let Some((last, (path, at))) = unfinished.max_by_key(|(header, _)| header.number.get()) {
-        let also = if last.number == scan.next { "" } else { ", with the one that began beside it" };
+        let also = if last.number == missing { "" } else { ", with the one that began beside it" };
         tracing::warn!("{} has an unfinished commit at byte {at}; it is left out{also}", path.display());
     }
-    Ok(scan.entries)
+    Ok(())
 }
 
 /// As `scan`, with every commit that can still be read. If the run is not known, any that begins a file counts.

@@ -127,13 +127,11 @@ impl Decision for Unregister {
         if image.is_active(node) {
             return refuse(InvalidRequest, format!("Broker {node} is running. Stop it first."));
         }
-        for topic in image.topics.values() {
-            if let Some((id, _)) = topic.states().find(|(_, state)| state.replicas.contains(&node)) {
-                let (name, index) = (&topic.name, id.index);
-                let message =
-                    format!("Broker {node} still holds replicas, such as {name}-{index}. Drain it first.");
-                return refuse(InvalidRequest, message);
-            }
+        if let Some((id, topic)) = image.replicas_on(node).next() {
+            let (name, index) = (&topic.name, id.index);
+            let message =
+                format!("Broker {node} still holds replicas, such as {name}-{index}. Drain it first.");
+            return refuse(InvalidRequest, message);
         }
         draft.add(Record::BrokerRemoved { node });
         Ok(())
