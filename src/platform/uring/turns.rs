@@ -1,6 +1,8 @@
 //! Keeps a busy executor looking at completions and at wakes from other threads.
 
 use std::cell::Cell;
+use std::future::poll_fn;
+use std::pin::pin;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -10,7 +12,7 @@ use crate::platform::WRITES_EXPECTED;
 const TURN: Duration = Duration::from_micros(500);
 /// The same for bulk work on a shard that writes. A produce needs several looks, and waits a turn for each.
 const SHORT_TURN: Duration = Duration::from_micros(50);
-/// For how much of a turn it looks for new requests. A finished commit may wait that long to be noticed.
+/// For how much of a turn it looks for new requests. Completions, timers and other threads wait meanwhile.
 const TAKING_TURN: Duration = Duration::from_micros(200);
 
 thread_local! {
@@ -53,7 +55,20 @@ pub async fn make_way() {
 
 /// Returns once the executor has run out of tasks, submitted its I/O and collected completions.
 pub async fn after_poll() {
-    glommio::timer::sleep(Duration::from_micros(1)).await;
+    let mut delay = Duration::from_micros(1);
+    // A timer that is due when it is first polled does not wait, and one interrupt is enough for that.
+    while !has_waited_for(glommio::timer::sleep(delay)).await {
+        delay *= 2;
+    }
+}
+
+async fn has_waited_for(future: impl Future<Output = ()>) -> bool {
+    let (mut future, mut polls) = (pin!(future), 0);
+    poll_fn(|context| {
+        polls += 1;
+        future.as_mut().poll(context).map(|()| polls > 1)
+    })
+    .await
 }
 
 /// Once the turn is over, every task that comes here waits for a timer. With no task ready the executor
@@ -92,6 +107,16 @@ fn has_polled() -> bool {
 mod tests {
     use super::*;
     use crate::platform::uring::start;
+
+    #[test]
+    fn a_timer_that_is_already_due_does_not_count_as_a_wait() {
+        let test = async || {
+            let due = glommio::timer::Timer::new(Duration::ZERO);
+            assert!(!has_waited_for(async { _ = due.await }).await);
+            assert!(has_waited_for(futures_lite::future::yield_now()).await);
+        };
+        start("test", None, test).unwrap().join();
+    }
 
     #[test]
     fn new_requests_never_hold_back_a_write_and_are_taken_for_part_of_a_turn() {
