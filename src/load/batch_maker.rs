@@ -7,7 +7,6 @@ use super::workload::{Span, Workload};
 /// A batch of this size is sent without a copy, and stamping one anew costs less than building one.
 pub const LARGE_BATCH_BYTES: usize = 64 << 10;
 
-#[derive(Default)]
 pub struct BatchMaker {
     buffer: BytesMut,
     /// Large batches, no more than have ever been unsent at once.
@@ -18,6 +17,11 @@ pub struct BatchMaker {
 }
 
 impl BatchMaker {
+    /// Takes its filler from `pool_cursor` on.
+    pub fn new(pool_cursor: usize) -> Self {
+        Self { buffer: BytesMut::new(), kept: Vec::new(), stamp_places: Vec::new(), pool_cursor }
+    }
+
     /// Makes room for all the batches of a request, so that they share one allocation.
     pub fn reserve(&mut self, bytes: usize) {
         if self.kept.is_empty() {
@@ -40,6 +44,7 @@ impl BatchMaker {
         self.stamp_places = Workload::stamp_places(&batch);
         let own = Bytes::copy_from_slice(&batch);
         self.kept.push(own.clone());
+        self.buffer = BytesMut::new();
         own
     }
 }
@@ -65,16 +70,16 @@ mod tests {
 
     #[test]
     fn a_batch_that_is_used_again_equals_one_built_from_the_same_filler() {
-        let (workload, mut maker) = (Workload::new(&large(), 1), BatchMaker::default());
+        let (workload, mut maker) = (Workload::new(&large(), 1), BatchMaker::new(0));
         let place = maker.make(&workload, 0, &span(0), 1000).as_ptr();
         let again = maker.make(&workload, 0, &span(1), 2000);
         assert_eq!(again.as_ptr(), place);
-        assert!(again == BatchMaker::default().make(&workload, 0, &span(1), 2000));
+        assert!(again == BatchMaker::new(0).make(&workload, 0, &span(1), 2000));
     }
 
     #[test]
     fn an_unsent_batch_is_left_alone() {
-        let (workload, mut maker) = (Workload::new(&large(), 1), BatchMaker::default());
+        let (workload, mut maker) = (Workload::new(&large(), 1), BatchMaker::new(0));
         let unsent = [0, 1].map(|number| maker.make(&workload, 0, &span(number), 0));
         (2..10).for_each(|number| drop(maker.make(&workload, 0, &span(number), 0)));
         assert_eq!(maker.kept.len(), 3);
@@ -90,7 +95,7 @@ mod tests {
         for settings in
             [Settings { keys: Some(7), ..large() }, Settings { compression: Codec::Lz4, ..large() }]
         {
-            let mut maker = BatchMaker::default();
+            let mut maker = BatchMaker::new(0);
             assert!(maker.make(&Workload::new(&settings, 1), 0, &span(0), 0).len() > LARGE_BATCH_BYTES);
             assert!(maker.kept.is_empty());
         }

@@ -54,7 +54,7 @@ pub async fn work(plan: Arc<Plan>, control: Arc<Control>, index: usize, workers:
         control,
         recorder: RefCell::default(),
         inflater: Inflater::default(),
-        batches: RefCell::default(),
+        batches: RefCell::new(BatchMaker::new(fastrand::u32(..) as usize)),
         tick: Signal::default(),
         tasks: Cell::new(0),
     });
