@@ -3,6 +3,7 @@
 mod offsets;
 mod rebalancing;
 mod records;
+mod runtime;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
