@@ -1,4 +1,4 @@
-use std::fs;
+use std::{fs, thread};
 
 use kafka_protocol::messages::offset_for_leader_epoch_request::{
     OffsetForLeaderPartition, OffsetForLeaderTopic,
@@ -25,6 +25,41 @@ fn records_survive_kills_and_changes_in_the_number_of_shards() {
     }
     for partition in 0..5 {
         assert!(values(&broker.client().read("t", partition, 0)).into_iter().eq((0..20).map(value)));
+    }
+}
+
+/// By the field that follows the magic in a commit's header.
+fn has_overlapped_commits(broker: &Broker) -> bool {
+    let overlaps = |block: &[u8]| block.strip_prefix(b"WEIRJRNL").is_some_and(|rest| rest[..2] != [0, 0]);
+    // A file that is being made may be renamed meanwhile.
+    let mut files = fs::read_dir(broker.path("journal")).unwrap().flat_map(|it| fs::read(it.unwrap().path()));
+    files.any(|file| file.chunks_exact(4096).any(overlaps))
+}
+
+#[test]
+fn acknowledged_records_survive_a_kill_while_journal_commits_overlap() {
+    // Enough to start a second commit, and too little to skip the journal.
+    let value = |partition: i32, offset: usize| [partition as u8, offset as u8].repeat(75_000);
+    let mut broker = Broker::start();
+    broker.client().create("t", 16, &[]);
+    let producers = (0..16).map(|partition| {
+        let mut client = broker.client();
+        thread::spawn(move || {
+            let is_acknowledged = |offset: &usize| {
+                let request = produce_request("t", vec![(partition, batch(&[&value(partition, *offset)]))]);
+                let answer = client.try_call(9, &request);
+                answer.is_ok_and(|it| it.responses[0].partition_responses[0].error_code == 0)
+            };
+            (0..200).take_while(is_acknowledged).count()
+        })
+    });
+    let producers: Vec<_> = producers.collect();
+    eventually("two commits have overlapped", || has_overlapped_commits(&broker).then_some(()));
+    broker.kill_and_restart(2);
+    for (partition, producer) in (0..).zip(producers) {
+        let (acknowledged, records) = (producer.join().unwrap(), broker.client().read("t", partition, 0));
+        assert!((acknowledged..=acknowledged + 1).contains(&records.len()), "partition {partition}");
+        assert!(values(&records).into_iter().eq((0..records.len()).map(|offset| value(partition, offset))));
     }
 }
 
