@@ -195,11 +195,14 @@ fn commit_directly<P: Platform>(log: Rc<Log<P>>) {
 }
 
 /// Copies a log's journaled bytes to its segment, once they make a write of a useful size.
+///
+/// Logs take turns, so the drive gets an even stream and each flush has about as much to do as the last. A log
+/// writes all that it has by its turn, so the writes grow when the drive falls behind.
 fn write_behind<P: Platform>(log: Rc<Log<P>>) {
     if log.journaled_bytes() >= log.shared.pace.piece_bytes() && !log.writing_behind.replace(true) {
         // In the foreground queue, because a starved task here would hold the turn that a commit needs.
         P::spawn(Priority::Foreground, async move {
-            let _slot = log.shared.background_writes.charge(1).await;
+            let _turn = log.shared.write_behind_turn.charge(1).await;
             log.shared.pace.turn::<P>(log.journaled_bytes()).await;
             let written = log.with_writer(async |writer| writer.write_through(log.durable()).await).await;
             log.writing_behind.set(written.is_err());

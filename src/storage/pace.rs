@@ -19,7 +19,7 @@ pub const SYNC_COST_BYTES: usize = 32 << 10;
 /// A commit's bytes are written again to their segments, and a growing journal zeroes as many. The rest is slack.
 const CREDIT_PER_BYTE: usize = 3;
 /// Small writes delay a commit least, and large ones cost the least CPU. Pieces follow the size of commits.
-const PIECE_BYTES: RangeInclusive<usize> = (64 << 10)..=(512 << 10);
+const PIECE_BYTES: RangeInclusive<usize> = (64 << 10)..=(128 << 10);
 const COMMITS_PER_PIECE: usize = 4;
 /// After so long without a commit, there is nobody to make way for.
 const QUIET: Duration = Duration::from_millis(2);

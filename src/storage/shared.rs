@@ -14,8 +14,6 @@ use crate::platform::{Budget, Platform, Signal};
 
 /// Logs that write and sync their own segment at once. Each may have a piece of about 4 MiB in flight.
 const DIRECT_COMMITS_MAX: usize = 32;
-/// Logs that copy journaled bytes to their segments at once. More would queue ahead of the journal.
-pub const BACKGROUND_WRITES_MAX: usize = 4;
 /// A consumer this far behind is not following the tail, so the memory is better given back.
 const CACHE_AGE_LIMIT: Duration = Duration::from_secs(30);
 
@@ -64,7 +62,8 @@ pub struct Shared<P: Platform> {
     pub cache: Budget,
     pub cold_reads: Budget,
     pub direct_commits: Budget,
-    pub background_writes: Budget,
+    /// Held by the one log that is copying journaled bytes to its segment.
+    pub write_behind_turn: Budget,
     pub pace: Pace,
     /// One entry for each cached chunk, oldest first.
     cached: RefCell<VecDeque<(Weak<Log<P>>, Instant)>>,
@@ -92,7 +91,7 @@ impl<P: Platform> Shared<P> {
             cache: Budget::new(limits.cache_bytes),
             cold_reads: Budget::new(limits.cold_read_bytes),
             direct_commits: Budget::new(DIRECT_COMMITS_MAX),
-            background_writes: Budget::new(BACKGROUND_WRITES_MAX),
+            write_behind_turn: Budget::new(1),
             pace: Pace::default(),
             limits,
             cached: RefCell::default(),

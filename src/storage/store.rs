@@ -19,7 +19,7 @@ use super::log::CHORE_INTERVAL_BYTES;
 use super::pace::SYNC_COST_BYTES;
 use super::recovery::{JournalStart, set_aside};
 use super::revision::Revisions;
-use super::shared::{BACKGROUND_WRITES_MAX, Shared};
+use super::shared::Shared;
 use super::{Derived, Limits, Log, LogSpec, RecoveredLog, commit};
 use crate::platform::{Budget, Platform, Priority, timeout};
 use crate::types::{Offset, PartitionId};
@@ -31,6 +31,8 @@ const CHECKPOINT_DELAY_PER_LOG: Duration = Duration::from_millis(20);
 const CHECKPOINT_DELAY_MAX: Duration = Duration::from_secs(30);
 /// About the most that recovery has to read from a shard's segments.
 const UNMARKED_BYTES_MAX: u64 = 256 << 20;
+/// Logs that a checkpoint writes out and syncs at once.
+const MARKING_LOGS_MAX: usize = 8;
 
 /// A routine checkpoint makes way for commits, until somebody waits for its turn.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -306,6 +308,6 @@ async fn mark_each<P: Platform>(
     mark: impl AsyncFn(&Rc<Log<P>>) -> io::Result<Mark>,
 ) -> io::Result<Vec<(Rc<Log<P>>, Mark)>> {
     let marking = stream::iter(logs).map(async |log| mark(&log).await.map(|mark| (log, mark)));
-    let marked: Vec<_> = marking.buffer_unordered(2 * BACKGROUND_WRITES_MAX).collect().await;
+    let marked: Vec<_> = marking.buffer_unordered(MARKING_LOGS_MAX).collect().await;
     marked.into_iter().collect()
 }

@@ -1,5 +1,7 @@
 //! What storage does when nothing goes wrong.
 
+use futures_util::future::join_all;
+
 use super::*;
 
 #[test]
@@ -18,6 +20,31 @@ fn small_appends_to_many_partitions_share_one_write_and_reach_their_segments_lat
     let file = disk.file("/t-19/00000000000000000000.log").unwrap();
     let batch = batches(file).next().unwrap().bytes;
     assert!(batch.ends_with(b"needle\0") && file[batch.len()..].iter().all(|&byte| byte == 0x7F));
+}
+
+#[test]
+fn under_a_steady_load_logs_write_behind_one_at_a_time_and_each_has_a_turn() {
+    let limits = Limits {
+        journal_file_bytes: 4 << 20,
+        journal_threshold_bytes: 256 << 10,
+        unwritten_bytes: 16 << 20,
+        ..Limits::tiny()
+    };
+    let setup = Setup { partitions: 8, limits, config: TopicConfig::default(), ..Setup::default() };
+    setup.on_new_disk(async |running| {
+        produce(&running.logs[0], 1, 10).await;
+        Sim::sleep(SETTLE).await;
+        let (logs, most_writing) = (running.logs.clone(), Rc::new(Cell::new(0)));
+        let most = most_writing.clone();
+        Sim::observe(move |_| {
+            most.set(most.get().max(logs.iter().filter(|it| it.write_turn.used() > 0).count()))
+        });
+        // Too little and too short for a checkpoint, which writes to several logs at once.
+        join_all(running.logs.iter().map(|log| produce(log, 20, 16_000))).await;
+        Sim::sleep(Duration::from_millis(200)).await;
+        assert_eq!(most_writing.get(), 1);
+        assert!(running.logs.iter().all(|log| log.journaled_bytes() < 20 * 16_000));
+    });
 }
 
 #[test]
