@@ -95,7 +95,7 @@ def _method(site: Site) -> list[str]:
     ]
     if version := site.kafka_version():
         notes.append(f"{version}, warmed up for {plan.jvm_warmup_s} s on both CPUs.")
-    return notes + site.calm.notes()
+    return notes + site.calm_notes()
 
 
 def _publish(arguments: argparse.Namespace, findings: Findings) -> None:

@@ -8,6 +8,7 @@ import shutil
 import signal
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 from statistics import mean
 from typing import NamedTuple
@@ -70,6 +71,13 @@ def core_times(cpus: Collection[int]) -> CoreTimes:
     lines = (line.split() for line in Path("/proc/stat").read_text().splitlines())
     ticks = [(int(line[4]) + int(line[5]), int(line[8])) for line in lines if line[0] in names]
     return CoreTimes(*(mean(each) / os.sysconf("SC_CLK_TCK") for each in zip(*ticks, strict=True)))
+
+
+def free_page_reports() -> int:
+    """How often a virtio balloon has handed free pages to the host. Zero where there is none."""
+    lines = (line.split() for line in Path("/proc/interrupts").read_text().splitlines())
+    queues = (line for line in lines if line[-1].endswith("-reporting_vq"))
+    return sum(int(count) for line in queues for count in takewhile(str.isdigit, line[1:]))
 
 
 def written_bytes(pid: int) -> int:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from bench import machine, offsets
-from bench.calm import Calm
+from bench.calm import LATENCY, RATE, Calm
 from bench.load import Generator, Measurement
 from bench.workloads import BULK, HEAVY, UNPACED, Workload
 from brokers import KAFKA, Broker, Kafka, Weirlog
@@ -82,7 +82,8 @@ class Site:
         self.directory = directory
         self.generator = Generator(binary, directory, str(plan.generator_cpu))
         self.roaming_generator = replace(self.generator, cpus=plan.both_cpus)
-        self.calm = Calm({plan.broker_cpu, plan.generator_cpu})
+        self._calm_rates = Calm(RATE, {plan.broker_cpu, plan.generator_cpu})
+        self._calm_latencies = Calm(LATENCY, {plan.broker_cpu, plan.generator_cpu})
         self._cleanup = cleanup
         self._page_cache = machine.PageCache(directory)
         self._topics = (f"load-{n}" for n in itertools.count())
@@ -130,8 +131,14 @@ class Site:
         machine.settle()
         self._page_cache.fill()
 
-    def calmly(self, measure: Callable[[], T], whose: str = "the limits") -> T:
-        return self.calm.take(whose, self.even_out, measure)
+    def calm_limit(self, measure: Callable[[], T]) -> T:
+        return self._calm_rates.take("the limits", self.even_out, measure)
+
+    def calm_window(self, measure: Callable[[], T], whose: str) -> T:
+        return self._calm_latencies.take(whose, self.even_out, measure)
+
+    def calm_notes(self) -> list[str]:
+        return self._calm_rates.notes() + self._calm_latencies.notes()
 
     @contextmanager
     def turn(self, side: Side) -> Iterator[None]:
@@ -203,7 +210,7 @@ class Site:
                 start_afresh()
                 taken = take()
             else:
-                taken = self.calm.take(side.name, start_afresh, take)
+                taken = self._calm_rates.take(side.name, start_afresh, take)
         rate, busy = taken.rate(workload), taken.usage.brokers
         say(f"{workload.name}, {side.name}: {rate:,.1f} ({workload.unit}) on {busy:.0%} of a core")
         return taken

@@ -78,8 +78,8 @@ def _beside_light(
 
         for side in in_turns(sides, 2 * site.plan.rounds):
             with site.turn(side):
-                alone[side.name].append(site.calmly(partial(p99_ms, side), side.name))
-                disturbed_ms, rates = site.calmly(partial(beside_reader, side), side.name)
+                alone[side.name].append(site.calm_window(partial(p99_ms, side), side.name))
+                disturbed_ms, rates = site.calm_window(partial(beside_reader, side), side.name)
                 beside[side.name].append(disturbed_ms)
                 read_rates[side.name] += rates
 

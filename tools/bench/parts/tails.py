@@ -59,7 +59,7 @@ def measure(site: Site, findings: Findings, workload: Workload) -> None:
                 continue
             take = partial(window, site, side, topics[side.name], workload)
             with site.turn(side):
-                reports[side.name].append(site.calmly(take, side.name))
+                reports[side.name].append(site.calm_window(take, side.name))
             if side.name == WEIRLOG:
                 limits.append(_floor_ms(site, reports[WEIRLOG][0]["settings"]))
 
@@ -109,4 +109,4 @@ def _floor_ms(site: Site, shape: dict[str, Any]) -> dict[str, float]:
     request_bytes = shape["batch_size"] * shape["record_size"]
     per_second = round(shape["rate"] / shape["batch_size"])
     arguments = (request_bytes, per_second, site.plan.broker_cpu, window_s(site))
-    return site.calmly(partial(floor.latency_ms, site.directory, *arguments))
+    return site.calm_window(partial(floor.latency_ms, site.directory, *arguments), "the disk alone")
