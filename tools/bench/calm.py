@@ -34,7 +34,8 @@ class Disturbance(NamedTuple):
 
 
 class Calm:
-    def __init__(self, rule: Rule, cpus: Collection[int]) -> None:
+    def __init__(self, rule: Rule, cpus: Collection[int], say: Callable[[str], None]) -> None:
+        self._say = say
         self._rule = rule
         self._cpus = cpus
         # By whose measurement it was.
@@ -48,6 +49,11 @@ class Calm:
         while len(attempts) < self._rule.attempts_max and all(it.disturbed for it, _ in attempts):
             prepare()
             attempts.append(self._attempt(measure))
+            if (last := attempts[-1][0]).disturbed:
+                self._say(
+                    f"  attempt {len(attempts)} for {whose} was disturbed: "
+                    f"{last.stolen:.0%} of the CPUs taken, {last.page_reports} page reports counted"
+                )
         calmest, result = min(attempts, key=lambda attempt: attempt[0])
         self._taken[whose] += 1
         self._repeats[whose] += len(attempts) - 1

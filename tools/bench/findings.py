@@ -20,6 +20,8 @@ class Row:
     target: str = ""
     lower_is_better: bool = False
     in_chart: bool = False
+    # What a reader of the chart must know about how the figure was chosen.
+    caveat: str = ""
 
     def __post_init__(self) -> None:
         # dataclasses.asdict cannot copy a defaultdict.

@@ -82,8 +82,8 @@ class Site:
         self.directory = directory
         self.generator = Generator(binary, directory, str(plan.generator_cpu))
         self.roaming_generator = replace(self.generator, cpus=plan.both_cpus)
-        self._calm_rates = Calm(RATE, {plan.broker_cpu, plan.generator_cpu})
-        self._calm_latencies = Calm(LATENCY, {plan.broker_cpu, plan.generator_cpu})
+        self._calm_rates = Calm(RATE, {plan.broker_cpu, plan.generator_cpu}, say)
+        self._calm_latencies = Calm(LATENCY, {plan.broker_cpu, plan.generator_cpu}, say)
         self._cleanup = cleanup
         self._page_cache = machine.PageCache(directory)
         self._topics = (f"load-{n}" for n in itertools.count())

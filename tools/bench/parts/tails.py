@@ -19,6 +19,7 @@ from reporting import met
 
 WINDOWS_PER_ROUND = 3
 WARMUP_S = 1
+CAVEAT = "the host's calmest windows only"
 PERCENTILES = {"p50": "p50", "p99": "p99", "p999": "p99.9"}
 SHARES_OF_KAFKA = {(LIGHT, "p99"): 2 / 3, (LIGHT, "p999"): 1 / 3, (HEAVY, "p99"): 1 / 5}
 
@@ -44,11 +45,17 @@ def latency_ms(report: dict[str, Any], percentile: str) -> float:
 def measure(site: Site, findings: Findings, workload: Workload) -> None:
     sides = [site.side(name) for name in (WEIRLOG, DEFAULT_KAFKA, KAFKA_AGAIN, DURABLE_KAFKA)]
     reports: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    attempts: dict[str, list[dict[str, Any]]] = defaultdict(list)
     limits = []
     with ExitStack() as cleanup:
         topics = {
             side.name: cleanup.enter_context(site.lasting_topic(side, workload)) for side in sides
         }
+
+        def attempt(side: Side) -> dict[str, Any]:
+            attempts[side.name].append(window(site, side, topics[side.name], workload))
+            return attempts[side.name][-1]
+
         for side in sides[:2]:
             # Unmeasured, so that the JVM has compiled this workload's paths.
             with site.turn(side):
@@ -57,9 +64,8 @@ def measure(site: Site, findings: Findings, workload: Workload) -> None:
             # Durable Kafka is there for scale, and has no target that rests on it.
             if side.name == DURABLE_KAFKA and len(reports[side.name]) == site.plan.rounds:
                 continue
-            take = partial(window, site, side, topics[side.name], workload)
             with site.turn(side):
-                reports[side.name].append(site.calm_window(take, side.name))
+                reports[side.name].append(site.calm_window(partial(attempt, side), side.name))
             if side.name == WEIRLOG:
                 limits.append(_floor_ms(site, reports[WEIRLOG][0]["settings"]))
 
@@ -76,22 +82,27 @@ def measure(site: Site, findings: Findings, workload: Workload) -> None:
                 _pooled_ms(reports[name], float(label[1:])) for name in (WEIRLOG, DEFAULT_KAFKA)
             )
             together = (
-                f"in all windows together {met(ours <= share * kafkas)} ({ours / kafkas:.2f})"
+                f"in the kept windows together {met(ours <= share * kafkas)} ({ours / kafkas:.2f})"
             )
             verdict = f"{at_most(row.ratio(), share)}; {together}"
-        findings.rows.append(replace(row, target=verdict, in_chart=percentile != "p999"))
-    pooled = (
-        f"{_pooled_ms(reports[name], 99):.1f} and {_pooled_ms(reports[name], 99.9):.1f} for {name}"
-        for name in (WEIRLOG, DEFAULT_KAFKA, KAFKA_AGAIN)
-    )
-    findings.method.append(
-        f"In all windows of {workload.name} together, p99 and p99.9 in ms are {'; '.join(pooled)}."
-    )
+        findings.rows.append(
+            replace(row, target=verdict, in_chart=percentile != "p999", caveat=CAVEAT)
+        )
+    findings.method.append(_pooled_note(f"the kept windows of {workload.name}", reports))
+    findings.method.append(_pooled_note(f"all attempts at {workload.name}", attempts))
     for name, taken in reports.items():
         if behind := sum(each["saturated"] for each in taken):
             findings.method.append(
                 f"{name} fell behind in {behind} of {len(taken)} windows of {workload.name}."
             )
+
+
+def _pooled_note(which: str, reports: dict[str, list[dict[str, Any]]]) -> str:
+    pooled = (
+        f"{_pooled_ms(reports[name], 99):.1f} and {_pooled_ms(reports[name], 99.9):.1f} for {name}"
+        for name in (WEIRLOG, DEFAULT_KAFKA, KAFKA_AGAIN)
+    )
+    return f"In {which} together, p99 and p99.9 in ms are {'; '.join(pooled)}."
 
 
 def _pooled_ms(reports: list[dict[str, Any]], percent: float) -> float:
