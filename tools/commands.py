@@ -54,3 +54,7 @@ def ending_cleanly(program: str) -> Iterator[None]:
         sys.exit("\n".join([*getattr(error, "__notes__", []), f"{program}: {error}"]))
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)

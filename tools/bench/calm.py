@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from bench import machine
+from commands import say
 
 STOLEN_MAX = 0.08
 
@@ -28,14 +29,16 @@ LATENCY = Rule("a window of latencies", 6, minds_page_reports=True)
 class Disturbance(NamedTuple):
     """Sorts calmest first."""
 
-    disturbed: bool
     page_reports: int
     stolen: float
 
+    @property
+    def disturbed(self) -> bool:
+        return self.page_reports > 0 or self.stolen > STOLEN_MAX
+
 
 class Calm:
-    def __init__(self, rule: Rule, cpus: Collection[int], say: Callable[[str], None]) -> None:
-        self._say = say
+    def __init__(self, rule: Rule, cpus: Collection[int]) -> None:
         self._rule = rule
         self._cpus = cpus
         # By whose measurement it was.
@@ -50,7 +53,7 @@ class Calm:
             prepare()
             attempts.append(self._attempt(measure))
             if (last := attempts[-1][0]).disturbed:
-                self._say(
+                say(
                     f"  attempt {len(attempts)} for {whose} was disturbed: "
                     f"{last.stolen:.0%} of the CPUs taken, {last.page_reports} page reports counted"
                 )
@@ -67,7 +70,7 @@ class Calm:
         reports = machine.free_page_reports() - reports_before
         reports = reports if self._rule.minds_page_reports else 0
         stolen = (machine.core_times(self._cpus).stolen_s - before_s) / (time.monotonic() - began_s)
-        return Disturbance(stolen > STOLEN_MAX or reports > 0, reports, stolen), result
+        return Disturbance(reports, stolen), result
 
     def notes(self) -> list[str]:
         if not self._repeats.total():

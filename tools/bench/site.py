@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -14,6 +13,7 @@ from bench.calm import LATENCY, RATE, Calm
 from bench.load import Generator, Measurement
 from bench.workloads import BULK, HEAVY, UNPACED, Workload
 from brokers import KAFKA, Broker, Kafka, Weirlog
+from commands import say
 from processes import ToolError, run, scratch, wait_until
 
 WARMUP_S = 2
@@ -62,10 +62,6 @@ class Side:
         return ["--config", "flush.messages=1"] if self.name == DURABLE_KAFKA else []
 
 
-def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
-
-
 def in_turns(sides: Sequence[T], rounds: int) -> Iterator[T]:
     """Each round starts with another side, so that a drifting machine treats all alike."""
     for number in range(rounds):
@@ -82,8 +78,8 @@ class Site:
         self.directory = directory
         self.generator = Generator(binary, directory, str(plan.generator_cpu))
         self.roaming_generator = replace(self.generator, cpus=plan.both_cpus)
-        self._calm_rates = Calm(RATE, {plan.broker_cpu, plan.generator_cpu}, say)
-        self._calm_latencies = Calm(LATENCY, {plan.broker_cpu, plan.generator_cpu}, say)
+        self._calm_rates = Calm(RATE, {plan.broker_cpu, plan.generator_cpu})
+        self._calm_latencies = Calm(LATENCY, {plan.broker_cpu, plan.generator_cpu})
         self._cleanup = cleanup
         self._page_cache = machine.PageCache(directory)
         self._topics = (f"load-{n}" for n in itertools.count())

@@ -11,8 +11,9 @@ from statistics import median
 from bench import disk, machine
 from bench.findings import Findings, Row, at_least, at_most
 from bench.parts import tails
-from bench.site import DEFAULT_KAFKA, KAFKA_AGAIN, WEIRLOG, Side, Site, in_turns, say
+from bench.site import DEFAULT_KAFKA, KAFKA_AGAIN, WEIRLOG, Side, Site, in_turns
 from bench.workloads import BULK, LIGHT
+from commands import say
 from reporting import spread
 
 DATA_BYTES = 4 * 10**9

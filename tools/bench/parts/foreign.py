@@ -9,9 +9,10 @@ from statistics import median
 
 from bench.findings import Findings
 from bench.load import Usage, sample, usage_between
-from bench.site import DEFAULT_KAFKA, WEIRLOG, Side, Site, in_turns, say
+from bench.site import DEFAULT_KAFKA, WEIRLOG, Side, Site, in_turns
 from bench.workloads import BULK, TINY, Workload
 from brokers import KAFKA
+from commands import say
 from processes import ToolError, pinned
 from reporting import met, spread, table
 

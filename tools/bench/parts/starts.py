@@ -7,9 +7,10 @@ from dataclasses import replace
 
 from bench import machine, offsets
 from bench.findings import Findings, Row, at_most
-from bench.site import WEIRLOG, Side, Site, in_turns, say
+from bench.site import WEIRLOG, Side, Site, in_turns
 from bench.workloads import BULK, TINY
 from brokers import Broker
+from commands import say
 from processes import ToolError, run, wait_until
 from reporting import met
 

@@ -13,8 +13,9 @@ from typing import Any
 
 from bench import floor
 from bench.findings import Findings, Row, at_most
-from bench.site import DEFAULT_KAFKA, DURABLE_KAFKA, KAFKA_AGAIN, WEIRLOG, Side, Site, in_turns, say
+from bench.site import DEFAULT_KAFKA, DURABLE_KAFKA, KAFKA_AGAIN, WEIRLOG, Side, Site, in_turns
 from bench.workloads import HEAVY, LIGHT, Workload
+from commands import say
 from reporting import met
 
 WINDOWS_PER_ROUND = 3
