@@ -1,4 +1,4 @@
-//! What all shards share: io_uring, this process's limits, the CPUs and huge pages.
+//! What all shards share: io_uring, this process's limits, the CPUs and memory.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -26,6 +26,7 @@ pub fn check(root: &Path) -> Vec<Finding> {
         cpus(&host),
         governor(root, &host.allowed_cpus),
         huge_pages(root),
+        page_reporting(root),
     ]
 }
 
@@ -125,6 +126,26 @@ fn huge_pages(root: &Path) -> Finding {
     }
 }
 
+fn page_reporting(root: &Path) -> Finding {
+    const CHECK: &str = "page reporting";
+    /// `VIRTIO_BALLOON_F_REPORTING`. A device's `features` has one digit for each bit, lowest first.
+    const FEATURE: usize = 5;
+    let buses = root.join("sys/bus");
+    if !buses.is_dir() {
+        return Finding::unknown(CHECK, "/sys/bus is hidden");
+    }
+    let balloons = buses.join("virtio/drivers/virtio_balloon").read_dir().into_iter().flatten().flatten();
+    let mut features = balloons.filter_map(|balloon| read(balloon.path().join("features")));
+    if features.any(|bits| bits.chars().nth(FEATURE) == Some('1')) {
+        return Finding::warning(
+            CHECK,
+            "on: the host may stall the disk while it takes free pages back",
+            "have free page reporting turned off for this virtual machine's balloon device",
+        );
+    }
+    Finding::ok(CHECK, "no virtio balloon reports free pages")
+}
+
 #[cfg(test)]
 mod tests {
     use super::super::finding::Level;
@@ -138,8 +159,9 @@ mod tests {
     #[test]
     fn what_the_host_hides_is_no_fault() {
         let root = tree(&[]);
-        let findings = [locked_memory(root.path()), governor(root.path(), &[0]), huge_pages(root.path())];
-        assert_eq!(findings.map(|finding| finding.level), [Level::Unknown; 3]);
+        let root = root.path();
+        let findings = [locked_memory(root), governor(root, &[0]), huge_pages(root), page_reporting(root)];
+        assert_eq!(findings.map(|finding| finding.level), [Level::Unknown; 4]);
     }
 
     #[test]
@@ -182,6 +204,17 @@ mod tests {
             ["always [madvise] never", "always madvise [never]"].map(level),
             [Level::Ok, Level::Warning]
         );
+    }
+
+    #[test]
+    fn only_a_balloon_that_reports_free_pages_gets_a_warning() {
+        let level = |driver, bits| {
+            let file = format!("sys/bus/virtio/drivers/{driver}/virtio0/features");
+            page_reporting(tree(&[(&file, bits)]).path()).level
+        };
+        assert_eq!(level("virtio_balloon", "01100101"), Level::Warning);
+        assert_eq!(level("virtio_balloon", "01111011"), Level::Ok);
+        assert_eq!(level("virtio_blk", "01100101"), Level::Ok);
     }
 
     #[test]
