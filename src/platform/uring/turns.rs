@@ -6,6 +6,8 @@ use std::pin::pin;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use futures_lite::future;
+
 use crate::platform::WRITES_EXPECTED;
 
 /// How long tasks may run between two looks.
@@ -14,6 +16,8 @@ const TURN: Duration = Duration::from_micros(500);
 const SHORT_TURN: Duration = Duration::from_micros(50);
 /// For how much of a turn it looks for new requests. Completions, timers and other threads wait meanwhile.
 const TAKING_TURN: Duration = Duration::from_micros(200);
+/// More than the tasks that pass a request on from its socket to a write, or a finished write back to a socket.
+const HANDOVERS: usize = 8;
 
 thread_local! {
     static HAS_UNSUBMITTED_WRITE: Cell<bool> = const { Cell::new(false) };
@@ -40,16 +44,32 @@ pub fn expects_writes() -> bool {
 }
 
 pub async fn share_core() {
-    end_turn_after(TURN).await;
+    if is_turn_over(TURN) {
+        end_turn().await;
+    }
 }
 
 pub async fn make_way() {
     if !expects_writes() {
         return share_core().await;
     }
+    if is_turn_over(SHORT_TURN) {
+        let_others_finish().await;
+    }
+}
+
+/// Ends the turn, and returns once the requests and completions that had arrived have been seen to.
+async fn let_others_finish() {
     // A kernel thread on this CPU completes each synced write, and could wait milliseconds for our time slice to end.
-    if end_turn_after(SHORT_TURN).await {
-        thread::yield_now();
+    // It goes first, so that the poll finds what it did.
+    thread::yield_now();
+    end_turn().await;
+    // The poll wakes this task ahead of those that it found work for.
+    for _ in 0..HANDOVERS {
+        future::yield_now().await;
+    }
+    if HAS_UNSUBMITTED_WRITE.get() {
+        end_turn().await;
     }
 }
 
@@ -71,19 +91,20 @@ async fn has_waited_for(future: impl Future<Output = ()>) -> bool {
     .await
 }
 
-/// Once the turn is over, every task that comes here waits for a timer. With no task ready the executor
-/// submits its I/O and collects completions, and then the timers start the next turn. Returns whether it waited.
-async fn end_turn_after(turn: Duration) -> bool {
-    let (now, turn_start) = (Instant::now(), TURN_START.get());
-    if now <= turn_start + turn || notice_poll(now) {
-        return false;
-    }
+fn is_turn_over(turn: Duration) -> bool {
+    let now = Instant::now();
+    now > TURN_START.get() + turn && !notice_poll(now)
+}
+
+/// Every task that comes here waits for a timer. With no task ready the executor submits its I/O and collects
+/// completions, and then the timers start the next turn.
+async fn end_turn() {
+    let turn_start = TURN_START.get();
     after_poll().await;
     if TURN_START.get() == turn_start {
         has_polled();
         start_turn(Instant::now());
     }
-    true
 }
 
 fn start_turn(now: Instant) {
@@ -113,7 +134,27 @@ mod tests {
         let test = async || {
             let due = glommio::timer::Timer::new(Duration::ZERO);
             assert!(!has_waited_for(async { _ = due.await }).await);
-            assert!(has_waited_for(futures_lite::future::yield_now()).await);
+            assert!(has_waited_for(future::yield_now()).await);
+        };
+        start("test", None, test).unwrap().join();
+    }
+
+    #[test]
+    fn bulk_work_goes_on_only_after_the_tasks_that_a_poll_wakes_have_submitted_their_write() {
+        let test = async || {
+            let request = glommio::spawn_local(async {
+                glommio::timer::sleep(TURN).await;
+                for _ in 0..HANDOVERS / 2 {
+                    future::yield_now().await;
+                }
+                note_write();
+            });
+            future::yield_now().await;
+            // The request arrives during a step of the bulk work.
+            thread::sleep(4 * TURN);
+            let_others_finish().await;
+            assert!(LAST_WRITE.get().is_some() && !HAS_UNSUBMITTED_WRITE.get());
+            request.await;
         };
         start("test", None, test).unwrap().join();
     }
