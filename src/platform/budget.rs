@@ -53,6 +53,11 @@ impl Budget {
         !self.queue.borrow().is_empty()
     }
 
+    /// Nothing is charged, and nobody waits.
+    pub fn is_idle(&self) -> bool {
+        self.used() == 0 && !self.has_waiters()
+    }
+
     /// Completes once somebody waits for room.
     pub async fn until_wanted(&self) {
         if !self.has_waiters() {

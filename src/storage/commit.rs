@@ -204,6 +204,10 @@ fn write_behind<P: Platform>(log: Rc<Log<P>>) {
         P::spawn(Priority::Foreground, async move {
             let _turn = log.shared.write_behind_turn.charge(1).await;
             log.shared.pace.turn::<P>(log.journaled_bytes()).await;
+            if !log.write_turn.is_idle() {
+                // Waiting would hold up every other log. Its next commit asks again, or a checkpoint copies them.
+                return log.writing_behind.set(false);
+            }
             let written = log.with_writer(async |writer| writer.write_through(log.durable()).await).await;
             log.writing_behind.set(written.is_err());
         });

@@ -18,9 +18,10 @@ use crate::platform::{Budget, Charge, Platform, Signal, WRITES_EXPECTED};
 pub const SYNC_COST_BYTES: usize = 32 << 10;
 /// A commit's bytes are written again to their segments, and a growing journal zeroes as many. The rest is slack.
 const CREDIT_PER_BYTE: usize = 3;
-/// Small writes delay a commit least, and large ones cost the least CPU. Pieces follow the size of commits.
-const PIECE_BYTES: RangeInclusive<usize> = (64 << 10)..=(128 << 10);
-const COMMITS_PER_PIECE: usize = 4;
+/// Large writes cost the least CPU, which counts while commits follow each other without a gap.
+const BUSY_PIECE_BYTES: usize = 128 << 10;
+/// Small ones delay the next commit least, as its flush covers all that was written before it.
+const LULL_PIECE_BYTES: usize = 32 << 10;
 /// After so long without a commit, there is nobody to make way for.
 const QUIET: Duration = Duration::from_millis(2);
 
@@ -83,7 +84,7 @@ impl Pace {
 
     /// How much is worth a background write at present.
     pub fn piece_bytes(&self) -> usize {
-        (COMMITS_PER_PIECE * self.commit_bytes.get()).clamp(*PIECE_BYTES.start(), *PIECE_BYTES.end())
+        if self.in_flight_bytes.get() == 0 { LULL_PIECE_BYTES } else { BUSY_PIECE_BYTES }
     }
 
     fn read_depth_bytes<P: Platform>(&self) -> usize {
@@ -145,7 +146,7 @@ mod tests {
             for _ in 0..100 {
                 commit(pace, 8 << 10).await;
             }
-            assert_eq!(turns_now(pace, pace.piece_bytes()), 1);
+            assert_eq!(turns_now(pace, BUSY_PIECE_BYTES), 1);
         });
     }
 
@@ -172,6 +173,17 @@ mod tests {
             assert_eq!(turns_now(pace, 1), 0);
             pace.set_hurried(true);
             assert_eq!(turns_now(pace, 1 << 20), 1000);
+        });
+    }
+
+    #[test]
+    fn pieces_are_small_in_a_lull_and_large_beside_a_commit() {
+        with_pace(async |pace| {
+            commit(pace, 50 << 10).await;
+            assert_eq!(pace.piece_bytes(), 32 << 10);
+            let mut next = pin!(pace.commit::<Sim, ()>(4096, std::future::pending()));
+            assert!(next.as_mut().now_or_never().is_none());
+            assert_eq!(pace.piece_bytes(), 128 << 10);
         });
     }
 

@@ -22,16 +22,42 @@ fn small_appends_to_many_partitions_share_one_write_and_reach_their_segments_lat
     assert!(batch.ends_with(b"needle\0") && file[batch.len()..].iter().all(|&byte| byte == 0x7F));
 }
 
-#[test]
-fn under_a_steady_load_logs_write_behind_one_at_a_time_and_each_has_a_turn() {
+/// With room in the journal for appends that are large enough to write behind.
+fn roomy(partitions: usize) -> Setup {
     let limits = Limits {
         journal_file_bytes: 4 << 20,
         journal_threshold_bytes: 256 << 10,
         unwritten_bytes: 16 << 20,
         ..Limits::tiny()
     };
-    let setup = Setup { partitions: 8, limits, config: TopicConfig::default(), ..Setup::default() };
-    setup.on_new_disk(async |running| {
+    Setup { partitions, limits, config: TopicConfig::default(), ..Setup::default() }
+}
+
+#[test]
+fn a_log_whose_writer_is_taken_does_not_keep_others_from_writing_behind() {
+    roomy(2).on_new_disk(async |running| {
+        let (taken, other) = (&running.logs[0], &running.logs[1]);
+        produce(other, 1, 10).await;
+        Sim::sleep(SETTLE).await;
+        let turn = taken.write_turn.charge(1).await;
+        for log in [taken, other] {
+            produce(log, 1, 40_000).await;
+        }
+        // Too short for a checkpoint.
+        let a_moment = || Sim::sleep(Duration::from_millis(200));
+        a_moment().await;
+        assert!(taken.journaled_bytes() > 40_000 && other.journaled_bytes() == 0);
+
+        drop(turn);
+        produce(taken, 1, 10).await;
+        a_moment().await;
+        assert_eq!(taken.journaled_bytes(), 0);
+    });
+}
+
+#[test]
+fn under_a_steady_load_logs_write_behind_one_at_a_time_and_each_has_a_turn() {
+    roomy(8).on_new_disk(async |running| {
         produce(&running.logs[0], 1, 10).await;
         Sim::sleep(SETTLE).await;
         let (logs, most_writing) = (running.logs.clone(), Rc::new(Cell::new(0)));
