@@ -127,7 +127,7 @@ fn huge_pages(root: &Path) -> Finding {
 }
 
 fn page_reporting(root: &Path) -> Finding {
-    const CHECK: &str = "page reporting";
+    const CHECK: &str = "page reports";
     /// `VIRTIO_BALLOON_F_REPORTING`. A device's `features` has one digit for each bit, lowest first.
     const FEATURE: usize = 5;
     let buses = root.join("sys/bus");
@@ -139,8 +139,8 @@ fn page_reporting(root: &Path) -> Finding {
     if features.any(|bits| bits.chars().nth(FEATURE) == Some('1')) {
         return Finding::warning(
             CHECK,
-            "on: the host may stall the disk while it takes free pages back",
-            "have free page reporting turned off for this virtual machine's balloon device",
+            "a virtio balloon hands free pages to the host, which may stall the disk meanwhile",
+            "turn free page reporting off on the host, or keep programs that fill the page cache off this machine",
         );
     }
     Finding::ok(CHECK, "no virtio balloon reports free pages")
