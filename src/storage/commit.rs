@@ -203,7 +203,9 @@ fn write_behind<P: Platform>(log: Rc<Log<P>>) {
         // In the foreground queue, because a starved task here would hold the turn that a commit needs.
         P::spawn(Priority::Foreground, async move {
             let _turn = log.shared.write_behind_turn.charge(1).await;
-            log.shared.pace.turn::<P>(log.journaled_bytes()).await;
+            if log.write_turn.is_idle() {
+                log.shared.pace.turn::<P>(log.journaled_bytes()).await;
+            }
             if !log.write_turn.is_idle() {
                 // Waiting would hold up every other log. Its next commit asks again, or a checkpoint copies them.
                 return log.writing_behind.set(false);

@@ -55,10 +55,12 @@ pub async fn make_way() {
     }
     if is_turn_over(SHORT_TURN) {
         let_others_finish().await;
+        // Or a busy shard would use up the whole of each turn, and leave this task one step for each poll.
+        TURN_START.set(Instant::now());
     }
 }
 
-/// Ends the turn, and returns once the requests and completions that had arrived have been seen to.
+/// Ends the turn, and lets the tasks of this queue see to the requests and completions that had arrived.
 async fn let_others_finish() {
     // A kernel thread on this CPU completes each synced write, and could wait milliseconds for our time slice to end.
     // It goes first, so that the poll finds what it did.
@@ -144,7 +146,7 @@ mod tests {
         let test = async || {
             let request = glommio::spawn_local(async {
                 glommio::timer::sleep(TURN).await;
-                for _ in 0..HANDOVERS / 2 {
+                for _ in 0..4 {
                     future::yield_now().await;
                 }
                 note_write();

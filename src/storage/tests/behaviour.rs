@@ -1,5 +1,6 @@
 //! What storage does when nothing goes wrong.
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 
 use super::*;
@@ -40,13 +41,14 @@ fn a_log_whose_writer_is_taken_does_not_keep_others_from_writing_behind() {
         produce(other, 1, 10).await;
         Sim::sleep(SETTLE).await;
         let turn = taken.write_turn.charge(1).await;
-        for log in [taken, other] {
-            produce(log, 1, 40_000).await;
-        }
+        produce(taken, 5, 40_000).await;
+        Sim::sleep(Duration::from_micros(100)).await;
+        assert!(taken.shared.pace.turn::<Sim>(1).now_or_never().is_some(), "it spent credit on nothing");
+        produce(other, 1, 40_000).await;
         // Too short for a checkpoint.
         let a_moment = || Sim::sleep(Duration::from_millis(200));
         a_moment().await;
-        assert!(taken.journaled_bytes() > 40_000 && other.journaled_bytes() == 0);
+        assert!(taken.journaled_bytes() > 5 * 40_000 && other.journaled_bytes() == 0);
 
         drop(turn);
         produce(taken, 1, 10).await;
