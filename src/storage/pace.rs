@@ -146,7 +146,7 @@ mod tests {
             for _ in 0..100 {
                 commit(pace, 8 << 10).await;
             }
-            assert_eq!(turns_now(pace, BUSY_PIECE_BYTES), 1);
+            assert_eq!(turns_now(pace, 64 << 10), 1);
         });
     }
 
