@@ -42,7 +42,6 @@ def _panel(row: Row, x: int, y: int) -> Iterator[str]:
     # A side that is far behind in latency would flatten the others, so its bar is cut off.
     scale = min(max(map(row.of, sides)), 3 * max(row.of(WEIRLOG), row.of(DEFAULT_KAFKA)))
     better = "less is better" if row.lower_is_better else "more is better"
-    better += f"; {escape(row.caveat)}" if row.caveat else ""
     yield f'<text x="{x}" y="{y + 10}" font-weight="bold">{escape(row.name)}</text>'
     yield f'<text x="{x}" y="{y + 25}" font-size="10" fill="#656d76">{better}</text>'
     for number, side in enumerate(sides):

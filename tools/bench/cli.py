@@ -35,6 +35,11 @@ PARTS: dict[str, Part] = {
     "shards": shards.measure,
     "java": foreign.measure,
 }
+UNFILLED_NOTE = (
+    "The page cache did not always fill. Kafka then wrote to free memory, which a virtual machine "
+    "may be slow to touch, so its figures may be too low. Look for a cgroup's memory limit, or a "
+    "program that trims the cache."
+)
 
 
 def _arguments() -> argparse.Namespace:
@@ -75,11 +80,22 @@ def _compare(arguments: argparse.Namespace) -> None:
         site = Site(plan, binary, directory, cleanup)
         try:
             for part in arguments.workloads:
-                part(site, findings)
+                _measure(part, site, findings)
         finally:
             # What has been measured is worth having even if a later part fails.
             findings.method[:0] = _method(site)
             _publish(arguments, findings)
+
+
+def _measure(part: Part, site: Site, findings: Findings) -> None:
+    first, site.cache_stays_empty = len(findings.rows), False
+    part(site, findings)
+    if site.cache_stays_empty:
+        findings.rows[first:] = (
+            row.discounted("page cache not full") for row in findings.rows[first:]
+        )
+        if UNFILLED_NOTE not in findings.method:
+            findings.method.append(UNFILLED_NOTE)
 
 
 def _method(site: Site) -> list[str]:
@@ -90,12 +106,13 @@ def _method(site: Site) -> list[str]:
         f"Median (range) of {plan.rounds} interleaved round(s) of {plan.duration_s} s, each after "
         f"{WARMUP_S} s of warm-up. Latencies are from {plan.rounds * tails.WINDOWS_PER_ROUND} "
         f"windows of {tails.window_s(site)} s.",
+        "The page cache is filled for Kafka, and emptied for weirlog and the limits.",
         "With acks=all, weirlog and durable Kafka (flush.messages=1) acknowledge from stable "
         "storage. Kafka at its defaults acknowledges from the page cache.",
     ]
     if version := site.kafka_version():
         notes.append(f"{version}, warmed up for {plan.jvm_warmup_s} s on both CPUs.")
-    return notes + site.calm_notes()
+    return notes + site.calm.notes()
 
 
 def _publish(arguments: argparse.Namespace, findings: Findings) -> None:

@@ -1,10 +1,10 @@
 """What a part of the comparison reports."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import median
 
-from bench.site import DEFAULT_KAFKA, WEIRLOG
+from bench.site import DEFAULT_KAFKA, KAFKA_AGAIN, KAFKAS, WEIRLOG
 from reporting import met
 
 
@@ -20,8 +20,8 @@ class Row:
     target: str = ""
     lower_is_better: bool = False
     in_chart: bool = False
-    # What a reader of the chart must know about how the figure was chosen.
-    caveat: str = ""
+    # It reaches a target that Kafka's figure sets, so a slowed Kafka may be the reason.
+    beats_kafka: bool = False
 
     def __post_init__(self) -> None:
         # dataclasses.asdict cannot copy a defaultdict.
@@ -33,6 +33,28 @@ class Row:
     def ratio(self, side: str = WEIRLOG, to: str = DEFAULT_KAFKA) -> float:
         return self.of(side) / self.of(to)
 
+    def judged(self, bound: float, to: str = DEFAULT_KAFKA) -> "Row":
+        """With the verdict on a bound for `ratio`, unless Kafka's own noise decides it."""
+
+        def holds(kafka: str) -> bool:
+            ratio = self.ratio(to=kafka)
+            return ratio <= bound if self.lower_is_better else ratio >= bound
+
+        row = replace(self, beats_kafka=holds(to))
+        target = f"{'at most' if self.lower_is_better else 'at least'} {bound:.2g}"
+        if to != DEFAULT_KAFKA:
+            return replace(row, target=_verdict(target, self.ratio(to=to), to, holds(to)))
+        if KAFKA_AGAIN in self.values and holds(KAFKA_AGAIN) != holds(to):
+            again = f"{self.ratio(to=KAFKA_AGAIN):.2f} of {KAFKA_AGAIN}"
+            return replace(row, target=f"{target}: **not shown** ({again})", in_chart=False)
+        return replace(row, target=f"{target}: {met(holds(to))}")
+
+    def discounted(self, reason: str) -> "Row":
+        """For when Kafka was not at its best. A miss stands, as does any other target."""
+        if self.beats_kafka:
+            return replace(self, target=f"**does not count**: {reason}", in_chart=False)
+        return replace(self, in_chart=self.in_chart and self.values.keys().isdisjoint(KAFKAS))
+
 
 @dataclass
 class Findings:
@@ -43,15 +65,13 @@ class Findings:
     method: list[str] = field(default_factory=list)
 
 
-def at_least(ratio: float, target: float, of: str = DEFAULT_KAFKA) -> str:
+def at_least(ratio: float, target: float, of: str) -> str:
     return _verdict(f"at least {target:.2g}", ratio, of, ratio >= target)
 
 
-def at_most(ratio: float, target: float, of: str = DEFAULT_KAFKA) -> str:
+def at_most(ratio: float, target: float, of: str) -> str:
     return _verdict(f"at most {target:.2g}", ratio, of, ratio <= target)
 
 
 def _verdict(bound: str, ratio: float, of: str, is_met: bool) -> str:
-    if of == DEFAULT_KAFKA:
-        return f"{bound}: {met(is_met)}"
     return f"{bound} of {of}: {met(is_met)} ({ratio:.2f})"

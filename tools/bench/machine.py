@@ -129,7 +129,7 @@ def thawed(pids: Iterable[int]) -> Iterator[None]:
 def drop_from_cache(paths: Iterable[Path]) -> None:
     """They must have been synced."""
     for path in filter(Path.is_file, paths):
-        with path.open("rb") as file:
+        with suppress(FileNotFoundError), path.open("rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
@@ -149,33 +149,6 @@ def settle() -> None:
         return memory_bytes("Dirty") + memory_bytes("Writeback") < 16 * MIB
 
     wait_until(is_quiet, "write-back to settle (is something else writing?)", 120, 0.5)
-
-
-class PageCache:
-    """Keeps the page cache full, as on any server that has been up a while.
-
-    On a virtual machine the first touch of a free page can cost far more than reclaiming a cached
-    one, which would slow Kafka's buffered writes and flatter weirlog.
-    """
-
-    def __init__(self, directory: Path) -> None:
-        # Reading a hole fills the cache without using the disk.
-        self._file = directory / "sparse"
-        self._size = 2 * memory_bytes("MemTotal")
-        self._position = 0
-        with self._file.open("wb") as file:
-            file.truncate(self._size)
-
-    def fill(self) -> None:
-        buffer = bytearray(16 * MIB)
-        total = memory_bytes("MemTotal")
-        with self._file.open("rb", buffering=0) as file:
-            # Under a cgroup's limit the machine never looks full, hence the bound.
-            for _ in range(total // len(buffer)):
-                if memory_bytes("MemFree") < total // 40:
-                    break
-                os.preadv(file.fileno(), [buffer], self._position)
-                self._position = (self._position + len(buffer)) % self._size
 
 
 def file_system(directory: Path) -> str:

@@ -5,12 +5,14 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from bench import machine, offsets
-from bench.calm import LATENCY, RATE, Calm
+from bench.calm import Calm
 from bench.load import Generator, Measurement
+from bench.page_cache import PageCache
 from bench.workloads import BULK, HEAVY, UNPACED, Workload
 from brokers import KAFKA, Broker, Kafka, Weirlog
 from commands import say
@@ -23,6 +25,10 @@ DEFAULT_KAFKA = "Kafka"
 DURABLE_KAFKA = "Durable Kafka"
 # The same broker measured twice shows how far two figures differ by chance.
 KAFKA_AGAIN = "Kafka again"
+KAFKAS = (DEFAULT_KAFKA, DURABLE_KAFKA, KAFKA_AGAIN)
+# As beside another program that fills the page cache.
+CROWDED_WEIRLOG = "weirlog with the page cache full"
+LIMITS = "the limits"
 
 # Neither setting touches the produce path.
 KAFKA_SETTINGS = {
@@ -78,16 +84,17 @@ class Site:
         self.directory = directory
         self.generator = Generator(binary, directory, str(plan.generator_cpu))
         self.roaming_generator = replace(self.generator, cpus=plan.both_cpus)
-        self._calm_rates = Calm(RATE, {plan.broker_cpu, plan.generator_cpu})
-        self._calm_latencies = Calm(LATENCY, {plan.broker_cpu, plan.generator_cpu})
+        self.calm = Calm({plan.broker_cpu, plan.generator_cpu})
+        # A fill has failed. None is tried again until this is reset, as each takes long.
+        self.cache_stays_empty = False
         self._cleanup = cleanup
-        self._page_cache = machine.PageCache(directory)
+        self._page_cache = PageCache(directory)
         self._topics = (f"load-{n}" for n in itertools.count())
         self._brokers: dict[str, Broker] = {}
 
     def side(self, name: str) -> Side:
         """A lone, warm broker on the brokers' CPU, which lasts until the comparison ends."""
-        kind = WEIRLOG if name == WEIRLOG else DEFAULT_KAFKA
+        kind = DEFAULT_KAFKA if name in KAFKAS else WEIRLOG
         if kind not in self._brokers:
             fresh = self.weirlog() if kind == WEIRLOG else self.kafka()
             broker = self._brokers[kind] = self._cleanup.enter_context(fresh)
@@ -122,19 +129,19 @@ class Site:
     def _home(self) -> Path:
         return self._cleanup.enter_context(scratch("broker", self.directory))
 
-    def even_out(self) -> None:
+    def even_out(self, whose: str) -> None:
+        """Readies the disk and the page cache for a measurement of that side."""
         machine.check_disk_reserve(self.directory)
         machine.settle()
-        self._page_cache.fill()
+        if whose in (*KAFKAS, CROWDED_WEIRLOG) and not self.cache_stays_empty:
+            if self._page_cache.fill():
+                return
+            self.cache_stays_empty = True
+            say("The page cache does not fill, so no win over Kafka counts in this part")
+        self._page_cache.empty()
 
-    def calm_limit(self, measure: Callable[[], T]) -> T:
-        return self._calm_rates.take("the limits", self.even_out, measure)
-
-    def calm_window(self, measure: Callable[[], T], whose: str) -> T:
-        return self._calm_latencies.take(whose, self.even_out, measure)
-
-    def calm_notes(self) -> list[str]:
-        return self._calm_rates.notes() + self._calm_latencies.notes()
+    def calmly(self, measure: Callable[[], T], whose: str = LIMITS) -> T:
+        return self.calm.take(whose, partial(self.even_out, whose), measure)
 
     @contextmanager
     def turn(self, side: Side) -> Iterator[None]:
@@ -154,7 +161,12 @@ class Site:
         shape = ["--partitions", workload.partitions, "--replication-factor", len(side.brokers)]
         run([self.binary, "topic", "create", name, *bootstrap, *shape, *side.topic_settings])
         yield name
-        run([self.binary, "topic", "delete", name, *bootstrap])
+        try:
+            run([self.binary, "topic", "delete", name, *bootstrap])
+        except ToolError as error:
+            # Kafka forwards a request again if its controller changes, and answers as to a repeat.
+            if "does not exist" not in str(error):
+                raise
 
         def is_gone() -> bool:
             folders = (f"{name}-*", "deleted.*")
@@ -190,7 +202,7 @@ class Site:
                 nonlocal topic
                 deletion.close()
                 topic = deletion.enter_context(self.topic(side, workload))
-                self.even_out()
+                self.even_out(side.name)
 
             def take() -> Measurement:
                 run = generator.measure(side.brokers, topic, flags, self.plan.duration_s, WARMUP_S)
@@ -206,7 +218,7 @@ class Site:
                 start_afresh()
                 taken = take()
             else:
-                taken = self._calm_rates.take(side.name, start_afresh, take)
+                taken = self.calm.take(side.name, start_afresh, take)
         rate, busy = taken.rate(workload), taken.usage.brokers
         say(f"{workload.name}, {side.name}: {rate:,.1f} ({workload.unit}) on {busy:.0%} of a core")
         return taken

@@ -9,9 +9,9 @@ from functools import partial
 from statistics import median
 
 from bench import disk, machine
-from bench.findings import Findings, Row, at_least, at_most
+from bench.findings import Findings, Row, at_most
 from bench.parts import tails
-from bench.site import DEFAULT_KAFKA, KAFKA_AGAIN, WEIRLOG, Side, Site, in_turns
+from bench.site import DEFAULT_KAFKA, KAFKA_AGAIN, LIMITS, WEIRLOG, Side, Site, in_turns
 from bench.workloads import BULK, LIGHT
 from commands import say
 from reporting import spread
@@ -47,16 +47,16 @@ def _alone(site: Site, findings: Findings, sides: list[Side], topics: dict[str, 
     limit = []
     for side in in_turns(sides, site.plan.rounds):
         with site.turn(side):
-            site.even_out()
+            site.even_out(side.name)
             rates[side.name].append(_read(site, side, topics[side.name]))
         say(f"cold, {side.name}: {rates[side.name][-1]:,.0f} MB/s")
     for _ in range(site.plan.rounds):
-        site.even_out()
+        site.even_out(LIMITS)
         limit.append(
             disk.read_bytes_per_second(site.directory, DATA_BYTES, site.plan.broker_cpu) / 1e6
         )
     row = Row("cold, MB/s", rates, limit=limit, in_chart=True)
-    findings.rows.append(replace(row, target=at_least(row.ratio(), 1)))
+    findings.rows.append(row.judged(1))
 
 
 def _beside_light(
@@ -77,10 +77,10 @@ def _beside_light(
                 rates = pool.submit(_read_throughout_window, site, side, topics[side.name])
                 return p99_ms(side), rates.result()
 
-        for side in in_turns(sides, 2 * site.plan.rounds):
+        for side in in_turns(sides, site.plan.rounds):
             with site.turn(side):
-                alone[side.name].append(site.calm_window(partial(p99_ms, side), side.name))
-                disturbed_ms, rates = site.calm_window(partial(beside_reader, side), side.name)
+                alone[side.name].append(site.calmly(partial(p99_ms, side), side.name))
+                disturbed_ms, rates = site.calmly(partial(beside_reader, side), side.name)
                 beside[side.name].append(disturbed_ms)
                 read_rates[side.name] += rates
 

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from statistics import median
 
-from bench.findings import Findings, Row, at_least
+from bench.findings import Findings, Row
 from bench.site import DEFAULT_KAFKA, DURABLE_KAFKA, KAFKA_AGAIN, WEIRLOG, Side, Site, in_turns
 from bench.workloads import BULK, KEYED
 from brokers import Broker
@@ -39,5 +39,4 @@ def measure(site: Site, findings: Findings) -> None:
                 f"{median(cores[DEFAULT_KAFKA]):.2f} for Kafka."
             )
             row = Row(f"three replicas, {workload.name}, {workload.unit}", rates, in_chart=True)
-            verdict = at_least(row.ratio(to=DURABLE_KAFKA), 1, "durable Kafka")
-            findings.rows.append(replace(row, target=verdict))
+            findings.rows.append(row.judged(1, to=DURABLE_KAFKA))

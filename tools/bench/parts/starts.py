@@ -3,11 +3,10 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import replace
 
 from bench import machine, offsets
-from bench.findings import Findings, Row, at_most
-from bench.site import WEIRLOG, Side, Site, in_turns
+from bench.findings import Findings, Row
+from bench.site import DEFAULT_KAFKA, WEIRLOG, Side, Site, in_turns
 from bench.workloads import BULK, TINY
 from brokers import Broker
 from commands import say
@@ -25,10 +24,10 @@ LOAD_MIN_BYTES = 10**7
 
 def empty(site: Site, findings: Findings) -> None:
     times_ms, sizes_mib = defaultdict(list), defaultdict(list)
-    kinds: list[Callable[[], Broker]] = [site.weirlog, site.kafka]
-    for fresh in in_turns(kinds, site.plan.rounds):
-        site.even_out()
-        with fresh() as broker:
+    kinds: dict[str, Callable[[], Broker]] = {WEIRLOG: site.weirlog, DEFAULT_KAFKA: site.kafka}
+    for name in in_turns(list(kinds), site.plan.rounds):
+        site.even_out(name)
+        with kinds[name]() as broker:
             time.sleep(IDLE_S)
             times_ms[broker.name].append(broker.first_answer_s * 1000)
             sizes_mib[broker.name].append(machine.resident_bytes(broker.pid) / machine.MIB)
@@ -37,8 +36,7 @@ def empty(site: Site, findings: Findings) -> None:
         ("start to first answer, ms", times_ms, START_SHARE_OF_KAFKA),
         ("idle memory, MiB", sizes_mib, MEMORY_SHARE_OF_KAFKA),
     ):
-        row = Row(name, values, lower_is_better=True)
-        findings.rows.append(replace(row, target=at_most(row.ratio(), share)))
+        findings.rows.append(Row(name, values, lower_is_better=True).judged(share))
 
 
 def after_kill(site: Site, findings: Findings) -> None:
@@ -48,7 +46,7 @@ def after_kill(site: Site, findings: Findings) -> None:
         with site.topic(side, BULK) as topic:
             site.fill(side, topic, RETAINED_BYTES)
             for _ in range(site.plan.rounds):
-                site.even_out()
+                site.even_out(WEIRLOG)
                 times_ms.append(_crash_and_restart(site, broker, topic) * 1000)
                 say(f"{broker.name} served {times_ms[-1]:,.0f} ms after a restart")
     verdict = f"under {RESTART_MAX_MS:,} each time: {met(max(times_ms) < RESTART_MAX_MS)}"

@@ -1,32 +1,41 @@
 """End-to-end latency of the paced workloads.
 
-Tails are noisy, so the sides take many short turns, each on a topic that lasts throughout.
+A window is long enough to hold several of a JVM's collections. Otherwise a median of windows flips
+between those with a pause and those without.
 """
 
 from bisect import bisect_left
 from collections import defaultdict
-from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
 
 from bench import floor
-from bench.findings import Findings, Row, at_most
-from bench.site import DEFAULT_KAFKA, DURABLE_KAFKA, KAFKA_AGAIN, WEIRLOG, Side, Site, in_turns
+from bench.findings import Findings, Row
+from bench.site import (
+    CROWDED_WEIRLOG,
+    DEFAULT_KAFKA,
+    DURABLE_KAFKA,
+    KAFKA_AGAIN,
+    WEIRLOG,
+    Side,
+    Site,
+    in_turns,
+)
 from bench.workloads import HEAVY, LIGHT, Workload
 from commands import say
-from reporting import met
+from reporting import table
 
-WINDOWS_PER_ROUND = 3
+WINDOWS_PER_ROUND = 2
+# No target rests on these, so they have one window a round.
+FOR_SCALE = (DURABLE_KAFKA, CROWDED_WEIRLOG)
 WARMUP_S = 1
-CAVEAT = "the host's calmest windows only"
 PERCENTILES = {"p50": "p50", "p99": "p99", "p999": "p99.9"}
 SHARES_OF_KAFKA = {(LIGHT, "p99"): 2 / 3, (LIGHT, "p999"): 1 / 3, (HEAVY, "p99"): 1 / 5}
 
 
 def window_s(site: Site) -> int:
-    return max(1, site.plan.duration_s // 2)
+    return 5 * site.plan.duration_s // 2
 
 
 def window(site: Site, side: Side, topic: str, workload: Workload) -> dict[str, Any]:
@@ -44,53 +53,41 @@ def latency_ms(report: dict[str, Any], percentile: str) -> float:
 
 
 def measure(site: Site, findings: Findings, workload: Workload) -> None:
-    sides = [site.side(name) for name in (WEIRLOG, DEFAULT_KAFKA, KAFKA_AGAIN, DURABLE_KAFKA)]
+    sides = [site.side(name) for name in (WEIRLOG, DEFAULT_KAFKA, KAFKA_AGAIN, *FOR_SCALE)]
     reports: dict[str, list[dict[str, Any]]] = defaultdict(list)
-    attempts: dict[str, list[dict[str, Any]]] = defaultdict(list)
     limits = []
-    with ExitStack() as cleanup:
-        topics = {
-            side.name: cleanup.enter_context(site.lasting_topic(side, workload)) for side in sides
-        }
-
-        def attempt(side: Side) -> dict[str, Any]:
-            attempts[side.name].append(window(site, side, topics[side.name], workload))
-            return attempts[side.name][-1]
-
-        for side in sides[:2]:
-            # Unmeasured, so that the JVM has compiled this workload's paths.
-            with site.turn(side):
-                window(site, side, topics[side.name], workload)
-        for side in in_turns(sides, site.plan.rounds * WINDOWS_PER_ROUND):
-            # Durable Kafka is there for scale, and has no target that rests on it.
-            if side.name == DURABLE_KAFKA and len(reports[side.name]) == site.plan.rounds:
-                continue
-            with site.turn(side):
-                reports[side.name].append(site.calm_window(partial(attempt, side), side.name))
-            if side.name == WEIRLOG:
-                limits.append(_floor_ms(site, reports[WEIRLOG][0]["settings"]))
+    for side in sides[:2]:
+        # Unmeasured, so that the JVM has compiled this workload's paths.
+        with site.turn(side), site.topic(side, workload) as topic:
+            window(site, side, topic, workload)
+    for side in in_turns(sides, site.plan.rounds):
+        if side.name == CROWDED_WEIRLOG and site.cache_stays_empty:
+            continue
+        with site.turn(side), site.topic(side, workload) as topic:
+            for _ in range(1 if side.name in FOR_SCALE else WINDOWS_PER_ROUND):
+                take = partial(window, site, side, topic, workload)
+                reports[side.name].append(site.calmly(take, side.name))
+        if side.name == WEIRLOG:
+            limits.append(_floor_ms(site, reports[WEIRLOG][0]["settings"]))
+    if site.cache_stays_empty:
+        reports.pop(CROWDED_WEIRLOG, None)
 
     for percentile, label in PERCENTILES.items():
         values = {
             name: [latency_ms(each, percentile) for each in reports[name]] for name in reports
         }
         limit = [each[percentile] for each in limits]
-        row = Row(f"{workload.name}, {label}, ms", values, ",.2f", limit, lower_is_better=True)
-        share = SHARES_OF_KAFKA.get((workload, percentile))
-        verdict = ""
-        if share:
-            ours, kafkas = (
-                _pooled_ms(reports[name], float(label[1:])) for name in (WEIRLOG, DEFAULT_KAFKA)
-            )
-            together = (
-                f"in the kept windows together {met(ours <= share * kafkas)} ({ours / kafkas:.2f})"
-            )
-            verdict = f"{at_most(row.ratio(), share)}; {together}"
-        findings.rows.append(
-            replace(row, target=verdict, in_chart=percentile != "p999", caveat=CAVEAT)
+        row = Row(
+            f"{workload.name}, {label}, ms",
+            values,
+            ",.2f",
+            limit,
+            lower_is_better=True,
+            in_chart=percentile != "p999",
         )
-    findings.method.append(_pooled_note(f"the kept windows of {workload.name}", reports))
-    findings.method.append(_pooled_note(f"all attempts at {workload.name}", attempts))
+        share = SHARES_OF_KAFKA.get((workload, percentile))
+        findings.rows.append(row.judged(share) if share else row)
+    _add_pooled(findings, workload, reports)
     for name, taken in reports.items():
         if behind := sum(each["saturated"] for each in taken):
             findings.method.append(
@@ -98,12 +95,18 @@ def measure(site: Site, findings: Findings, workload: Workload) -> None:
             )
 
 
-def _pooled_note(which: str, reports: dict[str, list[dict[str, Any]]]) -> str:
-    pooled = (
-        f"{_pooled_ms(reports[name], 99):.1f} and {_pooled_ms(reports[name], 99.9):.1f} for {name}"
-        for name in (WEIRLOG, DEFAULT_KAFKA, KAFKA_AGAIN)
+def _add_pooled(
+    findings: Findings, workload: Workload, reports: dict[str, list[dict[str, Any]]]
+) -> None:
+    """A median of windows hides a rare stall, and these figures do not."""
+    names = (WEIRLOG, DEFAULT_KAFKA, KAFKA_AGAIN, CROWDED_WEIRLOG)
+    cells = (
+        f"{_pooled_ms(taken, 99):.1f} and {_pooled_ms(taken, 99.9):.1f}" if taken else ""
+        for taken in map(reports.get, names)
     )
-    return f"In {which} together, p99 and p99.9 in ms are {'; '.join(pooled)}."
+    title = "The tails of all windows together"
+    findings.sections.setdefault(title, table(["p99 and p99.9, ms", *names], []))
+    findings.sections[title] += f"\n| {' | '.join([workload.name, *cells])} |"
 
 
 def _pooled_ms(reports: list[dict[str, Any]], percent: float) -> float:
@@ -121,4 +124,4 @@ def _floor_ms(site: Site, shape: dict[str, Any]) -> dict[str, float]:
     request_bytes = shape["batch_size"] * shape["record_size"]
     per_second = round(shape["rate"] / shape["batch_size"])
     arguments = (request_bytes, per_second, site.plan.broker_cpu, window_s(site))
-    return site.calm_window(partial(floor.latency_ms, site.directory, *arguments), "the disk alone")
+    return site.calmly(partial(floor.latency_ms, site.directory, *arguments))

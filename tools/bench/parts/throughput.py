@@ -7,7 +7,7 @@ from statistics import median
 from typing import Self
 
 from bench import disk, loopback
-from bench.findings import Findings, Row, at_least, at_most
+from bench.findings import Findings, Row, at_least
 from bench.load import Measurement
 from bench.site import DEFAULT_KAFKA, DURABLE_KAFKA, KAFKA_AGAIN, WEIRLOG, Site, in_turns
 from bench.workloads import BULK, CHATTY, KEYED, TINY, Workload
@@ -84,14 +84,13 @@ def measure(site: Site, findings: Findings, workload: Workload) -> None:
             f"{row.of(WEIRLOG) / median(patterned):.2f} of that."
         )
     else:
-        verdict = at_least(row.ratio(), TIMES_KAFKA[workload])
-        findings.rows.append(replace(row, target=_unless_unsaturated(verdict, runs)))
+        findings.rows.append(_unless_unsaturated(row.judged(TIMES_KAFKA[workload]), runs))
     _add_usage(findings, workload, runs, network)
 
 
 def _loopback_rate(site: Site, workload: Workload, shape: Shape) -> float:
     arguments = (shape.connections, shape.in_flight, shape.request_bytes, site.plan.broker_cpu)
-    requests = site.calm_limit(partial(loopback.requests_per_second, *arguments, LIMIT_S))
+    requests = site.calmly(partial(loopback.requests_per_second, *arguments, LIMIT_S))
     return shape.rate(workload, requests * shape.request_bytes)
 
 
@@ -99,7 +98,7 @@ def _journal_bytes_per_second(site: Site, shape: Shape) -> float:
     """With writes of half of what the workload has in flight."""
     blocks = shape.connections * shape.in_flight * shape.request_bytes // 2 // 4096
     arguments = (site.directory, blocks * 4096, site.plan.broker_cpu, LIMIT_S)
-    return site.calm_limit(partial(disk.journal_bytes_per_second, *arguments))
+    return site.calmly(partial(disk.journal_bytes_per_second, *arguments))
 
 
 def _patterned_bytes_per_second(site: Site, workload: Workload, shape: Shape) -> float:
@@ -107,12 +106,12 @@ def _patterned_bytes_per_second(site: Site, workload: Workload, shape: Shape) ->
     files = workload.partitions
     blocks = shape.connections * shape.in_flight * shape.request_bytes // files // 4096
     arguments = (site.directory, files, blocks * 4096, site.plan.broker_cpu, LIMIT_S)
-    return site.calm_limit(partial(disk.spread_bytes_per_second, *arguments))
+    return site.calmly(partial(disk.spread_bytes_per_second, *arguments))
 
 
 def _new_bytes_per_second(site: Site, variant: str) -> float:
     arguments = (site.directory, variant, site.plan.broker_cpu, LIMIT_S)
-    return site.calm_limit(partial(disk.write_bytes_per_second, *arguments))
+    return site.calmly(partial(disk.write_bytes_per_second, *arguments))
 
 
 def _bulk_rows(row: Row, runs: Runs, fio: dict[str, list[float]], findings: Findings) -> list[Row]:
@@ -128,17 +127,16 @@ def _bulk_rows(row: Row, runs: Runs, fio: dict[str, list[float]], findings: Find
         for name, taken in runs.items()
     }
     cost = Row("bulk, CPU seconds per GB", costs, ".2f", lower_is_better=True)
-    cheapness = at_most(cost.ratio(), BULK_SHARE_OF_KAFKAS_CPU)
     return [
         replace(row, limit=best, target=verdict),
-        replace(cost, target=_unless_unsaturated(cheapness, runs)),
+        _unless_unsaturated(cost.judged(BULK_SHARE_OF_KAFKAS_CPU), runs),
     ]
 
 
-def _unless_unsaturated(verdict: str, runs: Runs) -> str:
+def _unless_unsaturated(row: Row, runs: Runs) -> Row:
     if median(each.usage.idle for each in runs[DEFAULT_KAFKA]) <= SATURATED_IDLE:
-        return verdict
-    return "**does not count**: Kafka not saturated"
+        return row
+    return row.discounted("Kafka not saturated")
 
 
 def _add_usage(findings: Findings, workload: Workload, runs: Runs, network: list[float]) -> None:

@@ -1,0 +1,63 @@
+"""The comparison claims no more than it has measured."""
+
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from bench import chart, machine
+from bench.findings import Row
+from bench.site import DEFAULT_KAFKA, DURABLE_KAFKA, KAFKA_AGAIN, WEIRLOG, Plan, Site
+
+
+def latency(kafka: float, again: float) -> Row:
+    values = {WEIRLOG: [1.0], DEFAULT_KAFKA: [kafka], KAFKA_AGAIN: [again]}
+    return Row("p99", values, lower_is_better=True, in_chart=True)
+
+
+@pytest.mark.parametrize(
+    ("kafka", "again", "verdict", "is_drawn"),
+    [
+        (2, 4, "met", True),
+        (1, 1.9, "**missed**", True),
+        (4, 1, "**not shown** (1.00 of Kafka again)", False),
+        (1, 4, "**not shown** (0.25 of Kafka again)", False),
+    ],
+)
+def test_a_verdict_must_hold_against_both_measurements_of_kafka(
+    kafka: float, again: float, verdict: str, is_drawn: bool
+) -> None:
+    row = latency(kafka, again).judged(0.5)
+    assert row.target == f"at most 0.5: {verdict}"
+    assert ("p99" in chart.svg([row])) == is_drawn
+
+
+def test_a_rate_is_judged_from_below_against_the_named_side() -> None:
+    row = Row("rate", {WEIRLOG: [3], DEFAULT_KAFKA: [4], KAFKA_AGAIN: [2], DURABLE_KAFKA: [2]})
+    assert row.judged(1, to=DURABLE_KAFKA).target == "at least 1 of Durable Kafka: met (1.50)"
+    assert row.judged(2).target == "at least 2: **missed**"
+
+
+def test_a_slowed_kafka_voids_only_the_wins_over_it() -> None:
+    voided = latency(4, 4).judged(0.5).discounted("slowed")
+    assert (voided.target, voided.in_chart) == ("**does not count**: slowed", False)
+    assert latency(1, 1).judged(0.5).discounted("slowed").target == "at most 0.5: **missed**"
+    by_fio = Row("bulk", {WEIRLOG: [1], DEFAULT_KAFKA: [1]}, target="met", in_chart=True)
+    assert (by_fio.discounted("slowed").target, by_fio.discounted("").in_chart) == ("met", False)
+
+
+@pytest.mark.parametrize(
+    ("side", "free_mib", "is_noticed"),
+    [(DEFAULT_KAFKA, 32, True), (DEFAULT_KAFKA, 0, False), (WEIRLOG, 32, False)],
+)
+def test_a_page_cache_that_will_not_fill_is_noticed(
+    monkeypatch: pytest.MonkeyPatch, tmp_path: Path, side: str, free_mib: int, is_noticed: bool
+) -> None:
+    memory_mib = {"MemTotal": 64, "MemFree": free_mib}
+    monkeypatch.setattr(machine, "memory_bytes", lambda field: memory_mib[field] * machine.MIB)
+    monkeypatch.setattr(machine, "free_page_reports", lambda: 0)
+    monkeypatch.setattr(machine, "settle", lambda: None)
+    monkeypatch.setattr(machine, "DISK_RESERVE_BYTES", 0)
+    site = Site(Plan(1, 1, 1, 0, 0), Path("weirlog"), tmp_path, ExitStack())
+    site.even_out(side)
+    assert site.cache_stays_empty == is_noticed
