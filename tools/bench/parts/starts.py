@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 
 from bench import machine, offsets
 from bench.findings import Findings, Row
@@ -32,11 +33,11 @@ def empty(site: Site, findings: Findings) -> None:
             times_ms[broker.name].append(broker.first_answer_s * 1000)
             sizes_mib[broker.name].append(machine.resident_bytes(broker.pid) / machine.MIB)
         say(f"{broker.name} answered after {broker.first_answer_s:.3f} s")
-    for name, values, share in (
-        ("start to first answer, ms", times_ms, START_SHARE_OF_KAFKA),
-        ("idle memory, MiB", sizes_mib, MEMORY_SHARE_OF_KAFKA),
-    ):
-        findings.rows.append(Row(name, values, lower_is_better=True).judged(share))
+    start = Row("start to first answer, ms", times_ms, lower_is_better=True)
+    memory = Row("idle memory, MiB", sizes_mib, lower_is_better=True)
+    findings.rows.append(start.judged(START_SHARE_OF_KAFKA))
+    # A slowed Kafka is no larger.
+    findings.rows.append(replace(memory.judged(MEMORY_SHARE_OF_KAFKA), beats_kafka=False))
 
 
 def after_kill(site: Site, findings: Findings) -> None:
