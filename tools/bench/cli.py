@@ -11,7 +11,7 @@ import os
 import shutil
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
@@ -36,9 +36,8 @@ PARTS: dict[str, Part] = {
     "java": foreign.measure,
 }
 UNFILLED_NOTE = (
-    "The page cache did not always fill. Kafka then wrote to free memory, which a virtual machine "
-    "may be slow to touch, so its figures may be too low. Look for a cgroup's memory limit, or a "
-    "program that trims the cache."
+    "† The page cache did not stay full for `{}`, which slows Kafka, in every table. "
+    "Look for a cgroup's memory limit, or a program that trims the cache."
 )
 
 
@@ -50,7 +49,13 @@ def _arguments() -> argparse.Namespace:
     )
 
     option = partial(add_option, parser)
-    option("--workloads", partial(chosen, PARTS), ",".join(PARTS), "LIST", "what to measure")
+    option(
+        "--workloads",
+        partial(chosen, {name: name for name in PARTS}),
+        ",".join(PARTS),
+        "LIST",
+        "what to measure",
+    )
     option("--rounds", positive, "3", "N", "how often to measure each")
     option("--duration", seconds, "6", "SECONDS", "the length of a measurement")
     option("--jvm-warmup", seconds, "40", "SECONDS", "the load on Kafka before the first round")
@@ -79,23 +84,25 @@ def _compare(arguments: argparse.Namespace) -> None:
         machine.check_is_on_disk(directory)
         site = Site(plan, binary, directory, cleanup)
         try:
-            for part in arguments.workloads:
-                _measure(part, site, findings)
+            for name in arguments.workloads:
+                measure_part(name, site, findings)
         finally:
             # What has been measured is worth having even if a later part fails.
             findings.method[:0] = _method(site)
             _publish(arguments, findings)
 
 
-def _measure(part: Part, site: Site, findings: Findings) -> None:
+def measure_part(name: str, site: Site, findings: Findings) -> None:
     first, site.cache_stays_empty = len(findings.rows), False
-    part(site, findings)
-    if site.cache_stays_empty:
-        findings.rows[first:] = (
-            row.discounted("page cache not full") for row in findings.rows[first:]
-        )
-        if UNFILLED_NOTE not in findings.method:
-            findings.method.append(UNFILLED_NOTE)
+    try:
+        PARTS[name](site, findings)
+    finally:
+        if site.cache_stays_empty:
+            findings.rows[first:] = (
+                replace(row.discounted("page cache not full"), name=f"{row.name} †")
+                for row in findings.rows[first:]
+            )
+            findings.method.append(UNFILLED_NOTE.format(name))
 
 
 def _method(site: Site) -> list[str]:
@@ -106,7 +113,8 @@ def _method(site: Site) -> list[str]:
         f"Median (range) of {plan.rounds} interleaved round(s) of {plan.duration_s} s, each after "
         f"{WARMUP_S} s of warm-up. Latencies are from {plan.rounds * tails.WINDOWS_PER_ROUND} "
         f"windows of {tails.window_s(site)} s.",
-        "The page cache is filled for Kafka, and emptied for weirlog and the limits.",
+        "The page cache is filled before each measurement, but emptied for the latencies of "
+        "weirlog and of the disk alone.",
         "With acks=all, weirlog and durable Kafka (flush.messages=1) acknowledge from stable "
         "storage. Kafka at its defaults acknowledges from the page cache.",
     ]

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import median
 
-from bench.site import DEFAULT_KAFKA, KAFKA_AGAIN, KAFKAS, WEIRLOG
+from bench.site import DEFAULT_KAFKA, KAFKA_AGAIN, WEIRLOG
 from reporting import met
 
 
@@ -46,14 +46,17 @@ class Row:
             return replace(row, target=_verdict(target, self.ratio(to=to), to, holds(to)))
         if KAFKA_AGAIN in self.values and holds(KAFKA_AGAIN) != holds(to):
             again = f"{self.ratio(to=KAFKA_AGAIN):.2f} of {KAFKA_AGAIN}"
-            return replace(row, target=f"{target}: **not shown** ({again})", in_chart=False)
+            return replace(
+                row, target=f"{target}: **not shown** ({again})", in_chart=False, beats_kafka=False
+            )
         return replace(row, target=f"{target}: {met(holds(to))}")
 
     def discounted(self, reason: str) -> "Row":
-        """For when Kafka was not at its best. A miss stands, as does any other target."""
+        """For when Kafka was not at its best: a win is void, and a loss stands."""
         if self.beats_kafka:
             return replace(self, target=f"**does not count**: {reason}", in_chart=False)
-        return replace(self, in_chart=self.in_chart and self.values.keys().isdisjoint(KAFKAS))
+        is_ahead = DEFAULT_KAFKA in self.values and (self.ratio() < 1) == self.lower_is_better
+        return replace(self, in_chart=self.in_chart and not is_ahead)
 
 
 @dataclass

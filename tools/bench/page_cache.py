@@ -1,4 +1,4 @@
-"""Puts the page cache in the state in which each broker keeps a machine of its own.
+"""Fills and empties the page cache.
 
 Kafka fills it. On a virtual machine the first touch of a free page can cost far more than
 reclaiming a cached one, so spare memory would slow Kafka's writes and flatter weirlog.
@@ -16,8 +16,9 @@ from bench import machine
 # Longer than the kernel waits before it reports freed pages.
 QUIET_S = 2.5
 QUIET_WAIT_MAX_S = 60
-# It is full once no more than one part in so many of the memory is free.
-FREE_PARTS = 40
+# The share of memory that a fill leaves free, and the most that still counts as full.
+FILLED_FREE = 1 / 40
+FULL_FREE_MAX = 1 / 8
 
 
 class PageCache:
@@ -30,17 +31,18 @@ class PageCache:
         with self._file.open("wb") as file:
             file.truncate(self._size)
 
-    def fill(self) -> bool:
-        """False if memory stays free, as under a cgroup's limit or a host that trims the cache."""
+    def fill(self) -> None:
         buffer = bytearray(16 * machine.MIB)
-        total = machine.memory_bytes("MemTotal")
         with self._file.open("rb", buffering=0) as file:
-            for _ in range(total // len(buffer)):
-                if machine.memory_bytes("MemFree") < total // FREE_PARTS:
-                    return True
+            # Memory stays free under a cgroup's limit, or a host that trims the cache.
+            for _ in range(machine.memory_bytes("MemTotal") // len(buffer)):
+                if _free_share() < FILLED_FREE:
+                    break
                 os.preadv(file.fileno(), [buffer], self._position)
                 self._position = (self._position + len(buffer)) % self._size
-        return False
+
+    def is_full(self) -> bool:
+        return _free_share() <= FULL_FREE_MAX
 
     def empty(self) -> None:
         """Drops the comparison's own files, and waits until the host has taken their pages."""
@@ -49,3 +51,7 @@ class PageCache:
         while (reports := machine.free_page_reports()) != before and time.monotonic() < deadline_s:
             before = reports
             time.sleep(QUIET_S)
+
+
+def _free_share() -> float:
+    return machine.memory_bytes("MemFree") / machine.memory_bytes("MemTotal")

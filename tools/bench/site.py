@@ -28,6 +28,7 @@ KAFKA_AGAIN = "Kafka again"
 KAFKAS = (DEFAULT_KAFKA, DURABLE_KAFKA, KAFKA_AGAIN)
 # As beside another program that fills the page cache.
 CROWDED_WEIRLOG = "weirlog with the page cache full"
+CACHE_FILLERS = (*KAFKAS, CROWDED_WEIRLOG)
 LIMITS = "the limits"
 
 # Neither setting touches the produce path.
@@ -85,7 +86,7 @@ class Site:
         self.generator = Generator(binary, directory, str(plan.generator_cpu))
         self.roaming_generator = replace(self.generator, cpus=plan.both_cpus)
         self.calm = Calm({plan.broker_cpu, plan.generator_cpu})
-        # A fill has failed. None is tried again until this is reset, as each takes long.
+        # It was not full when it should be. No fill, which is slow, is tried until this is reset.
         self.cache_stays_empty = False
         self._cleanup = cleanup
         self._page_cache = PageCache(directory)
@@ -129,19 +130,29 @@ class Site:
     def _home(self) -> Path:
         return self._cleanup.enter_context(scratch("broker", self.directory))
 
-    def even_out(self, whose: str) -> None:
-        """Readies the disk and the page cache for a measurement of that side."""
+    def even_out(self, *, fill_cache: bool = True) -> None:
         machine.check_disk_reserve(self.directory)
         machine.settle()
-        if whose in (*KAFKAS, CROWDED_WEIRLOG) and not self.cache_stays_empty:
-            if self._page_cache.fill():
-                return
-            self.cache_stays_empty = True
-            say("The page cache does not fill, so no win over Kafka counts in this part")
-        self._page_cache.empty()
+        if fill_cache and not self.cache_stays_empty:
+            self._page_cache.fill()
+            self.check_cache()
+        if not fill_cache or self.cache_stays_empty:
+            self._page_cache.empty()
 
-    def calmly(self, measure: Callable[[], T], whose: str = LIMITS) -> T:
-        return self.calm.take(whose, partial(self.even_out, whose), measure)
+    def check_cache(self) -> None:
+        """For when it should be full."""
+        if not self.cache_stays_empty and not self._page_cache.is_full():
+            self.cache_stays_empty = True
+            say("The page cache does not stay full, so no win over Kafka counts in this part")
+
+    def calm_limit(self, measure: Callable[[], T]) -> T:
+        return self.calm.take(LIMITS, self.even_out, measure)
+
+    def calm_window(self, measure: Callable[[], T], whose: str) -> T:
+        """Latencies, with the page cache as that side would leave it."""
+        return self.calm.take(
+            whose, partial(self.even_out, fill_cache=whose in CACHE_FILLERS), measure
+        )
 
     @contextmanager
     def turn(self, side: Side) -> Iterator[None]:
@@ -202,10 +213,11 @@ class Site:
                 nonlocal topic
                 deletion.close()
                 topic = deletion.enter_context(self.topic(side, workload))
-                self.even_out(side.name)
+                self.even_out()
 
             def take() -> Measurement:
                 run = generator.measure(side.brokers, topic, flags, self.plan.duration_s, WARMUP_S)
+                self.check_cache()
                 # These workloads have no consumer to verify them.
                 partitions, acknowledged = range(workload.partitions), run.report["acknowledged"]
                 stored = sum(sum(offsets.ends(each, topic, partitions)) for each in side.brokers)

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from bench import chart, machine
-from bench.findings import Row
+from bench import chart, cli, machine
+from bench.findings import Findings, Row
 from bench.site import DEFAULT_KAFKA, DURABLE_KAFKA, KAFKA_AGAIN, WEIRLOG, Plan, Site
+from processes import ToolError
 
 
 def latency(kafka: float, again: float) -> Row:
@@ -42,22 +43,38 @@ def test_a_slowed_kafka_voids_only_the_wins_over_it() -> None:
     voided = latency(4, 4).judged(0.5).discounted("slowed")
     assert (voided.target, voided.in_chart) == ("**does not count**: slowed", False)
     assert latency(1, 1).judged(0.5).discounted("slowed").target == "at most 0.5: **missed**"
-    by_fio = Row("bulk", {WEIRLOG: [1], DEFAULT_KAFKA: [1]}, target="met", in_chart=True)
+    assert latency(4, 1).judged(0.5).discounted("slowed").target.startswith("at most 0.5: **not")
+    assert latency(0.9, 0.9).discounted("slowed").in_chart
+    by_fio = Row("bulk", {WEIRLOG: [2], DEFAULT_KAFKA: [1]}, target="met", in_chart=True)
     assert (by_fio.discounted("slowed").target, by_fio.discounted("").in_chart) == ("met", False)
 
 
 @pytest.mark.parametrize(
-    ("side", "free_mib", "is_noticed"),
-    [(DEFAULT_KAFKA, 32, True), (DEFAULT_KAFKA, 0, False), (WEIRLOG, 32, False)],
+    ("free_before_mib", "free_after_mib", "counts"), [(0, 0, True), (32, 0, False), (0, 32, False)]
 )
-def test_a_page_cache_that_will_not_fill_is_noticed(
-    monkeypatch: pytest.MonkeyPatch, tmp_path: Path, side: str, free_mib: int, is_noticed: bool
+def test_no_win_counts_unless_the_page_cache_stays_full_even_if_the_part_then_fails(
+    monkeypatch: pytest.MonkeyPatch,
+    tmp_path: Path,
+    free_before_mib: int,
+    free_after_mib: int,
+    counts: bool,
 ) -> None:
-    memory_mib = {"MemTotal": 64, "MemFree": free_mib}
+    memory_mib = {"MemTotal": 64, "MemFree": free_before_mib}
+
+    def part(site: Site, findings: Findings) -> None:
+        site.even_out()
+        memory_mib["MemFree"] = free_after_mib
+        site.check_cache()
+        findings.rows.append(latency(4, 4).judged(0.5))
+        raise ToolError("a later row fails")
+
+    monkeypatch.setitem(cli.PARTS, "part", part)
     monkeypatch.setattr(machine, "memory_bytes", lambda field: memory_mib[field] * machine.MIB)
     monkeypatch.setattr(machine, "free_page_reports", lambda: 0)
     monkeypatch.setattr(machine, "settle", lambda: None)
     monkeypatch.setattr(machine, "DISK_RESERVE_BYTES", 0)
-    site = Site(Plan(1, 1, 1, 0, 0), Path("weirlog"), tmp_path, ExitStack())
-    site.even_out(side)
-    assert site.cache_stays_empty == is_noticed
+    site, findings = Site(Plan(1, 1, 1, 0, 0), Path("weirlog"), tmp_path, ExitStack()), Findings()
+    with pytest.raises(ToolError):
+        cli.measure_part("part", site, findings)
+    [row] = findings.rows
+    assert (row.target.endswith("met"), "†" not in row.name, not findings.method) == (counts,) * 3

@@ -11,7 +11,7 @@ from statistics import median
 from bench import disk, machine
 from bench.findings import Findings, Row, at_most
 from bench.parts import tails
-from bench.site import DEFAULT_KAFKA, KAFKA_AGAIN, LIMITS, WEIRLOG, Side, Site, in_turns
+from bench.site import DEFAULT_KAFKA, KAFKA_AGAIN, WEIRLOG, Side, Site, in_turns
 from bench.workloads import BULK, LIGHT
 from commands import say
 from reporting import spread
@@ -47,11 +47,11 @@ def _alone(site: Site, findings: Findings, sides: list[Side], topics: dict[str, 
     limit = []
     for side in in_turns(sides, site.plan.rounds):
         with site.turn(side):
-            site.even_out(side.name)
+            site.even_out()
             rates[side.name].append(_read(site, side, topics[side.name]))
         say(f"cold, {side.name}: {rates[side.name][-1]:,.0f} MB/s")
     for _ in range(site.plan.rounds):
-        site.even_out(LIMITS)
+        site.even_out()
         limit.append(
             disk.read_bytes_per_second(site.directory, DATA_BYTES, site.plan.broker_cpu) / 1e6
         )
@@ -79,8 +79,8 @@ def _beside_light(
 
         for side in in_turns(sides, site.plan.rounds):
             with site.turn(side):
-                alone[side.name].append(site.calmly(partial(p99_ms, side), side.name))
-                disturbed_ms, rates = site.calmly(partial(beside_reader, side), side.name)
+                alone[side.name].append(site.calm_window(partial(p99_ms, side), side.name))
+                disturbed_ms, rates = site.calm_window(partial(beside_reader, side), side.name)
                 beside[side.name].append(disturbed_ms)
                 read_rates[side.name] += rates
 

@@ -35,7 +35,7 @@ def measure(site: Site, findings: Findings) -> None:
         runs = defaultdict(list)
         for side in in_turns(sides, site.plan.rounds):
             with site.turn(side), site.topic(side, workload) as topic:
-                site.even_out(side.name)
+                site.even_out()
                 runs[side.name].append(_perf_test(site, side, topic, workload))
             rate = runs[side.name][-1].records_per_second
             say(f"Java's {workload.name}, {side.name}: {rate:,.0f} records/s")

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from bench import machine, offsets
 from bench.findings import Findings, Row
-from bench.site import DEFAULT_KAFKA, WEIRLOG, Side, Site, in_turns
+from bench.site import WEIRLOG, Side, Site, in_turns
 from bench.workloads import BULK, TINY
 from brokers import Broker
 from commands import say
@@ -25,10 +25,10 @@ LOAD_MIN_BYTES = 10**7
 
 def empty(site: Site, findings: Findings) -> None:
     times_ms, sizes_mib = defaultdict(list), defaultdict(list)
-    kinds: dict[str, Callable[[], Broker]] = {WEIRLOG: site.weirlog, DEFAULT_KAFKA: site.kafka}
-    for name in in_turns(list(kinds), site.plan.rounds):
-        site.even_out(name)
-        with kinds[name]() as broker:
+    kinds: list[Callable[[], Broker]] = [site.weirlog, site.kafka]
+    for fresh in in_turns(kinds, site.plan.rounds):
+        site.even_out()
+        with fresh() as broker:
             time.sleep(IDLE_S)
             times_ms[broker.name].append(broker.first_answer_s * 1000)
             sizes_mib[broker.name].append(machine.resident_bytes(broker.pid) / machine.MIB)
@@ -47,7 +47,7 @@ def after_kill(site: Site, findings: Findings) -> None:
         with site.topic(side, BULK) as topic:
             site.fill(side, topic, RETAINED_BYTES)
             for _ in range(site.plan.rounds):
-                site.even_out(WEIRLOG)
+                site.even_out()
                 times_ms.append(_crash_and_restart(site, broker, topic) * 1000)
                 say(f"{broker.name} served {times_ms[-1]:,.0f} ms after a restart")
     verdict = f"under {RESTART_MAX_MS:,} each time: {met(max(times_ms) < RESTART_MAX_MS)}"

@@ -13,10 +13,12 @@ from typing import Any
 from bench import floor
 from bench.findings import Findings, Row
 from bench.site import (
+    CACHE_FILLERS,
     CROWDED_WEIRLOG,
     DEFAULT_KAFKA,
     DURABLE_KAFKA,
     KAFKA_AGAIN,
+    LIMITS,
     WEIRLOG,
     Side,
     Site,
@@ -66,7 +68,9 @@ def measure(site: Site, findings: Findings, workload: Workload) -> None:
         with site.turn(side), site.topic(side, workload) as topic:
             for _ in range(1 if side.name in FOR_SCALE else WINDOWS_PER_ROUND):
                 take = partial(window, site, side, topic, workload)
-                reports[side.name].append(site.calmly(take, side.name))
+                reports[side.name].append(site.calm_window(take, side.name))
+                if side.name in CACHE_FILLERS:
+                    site.check_cache()
         if side.name == WEIRLOG:
             limits.append(_floor_ms(site, reports[WEIRLOG][0]["settings"]))
     if site.cache_stays_empty:
@@ -124,4 +128,4 @@ def _floor_ms(site: Site, shape: dict[str, Any]) -> dict[str, float]:
     request_bytes = shape["batch_size"] * shape["record_size"]
     per_second = round(shape["rate"] / shape["batch_size"])
     arguments = (request_bytes, per_second, site.plan.broker_cpu, window_s(site))
-    return site.calmly(partial(floor.latency_ms, site.directory, *arguments))
+    return site.calm_window(partial(floor.latency_ms, site.directory, *arguments), LIMITS)

@@ -90,7 +90,7 @@ def measure(site: Site, findings: Findings, workload: Workload) -> None:
 
 def _loopback_rate(site: Site, workload: Workload, shape: Shape) -> float:
     arguments = (shape.connections, shape.in_flight, shape.request_bytes, site.plan.broker_cpu)
-    requests = site.calmly(partial(loopback.requests_per_second, *arguments, LIMIT_S))
+    requests = site.calm_limit(partial(loopback.requests_per_second, *arguments, LIMIT_S))
     return shape.rate(workload, requests * shape.request_bytes)
 
 
@@ -98,7 +98,7 @@ def _journal_bytes_per_second(site: Site, shape: Shape) -> float:
     """With writes of half of what the workload has in flight."""
     blocks = shape.connections * shape.in_flight * shape.request_bytes // 2 // 4096
     arguments = (site.directory, blocks * 4096, site.plan.broker_cpu, LIMIT_S)
-    return site.calmly(partial(disk.journal_bytes_per_second, *arguments))
+    return site.calm_limit(partial(disk.journal_bytes_per_second, *arguments))
 
 
 def _patterned_bytes_per_second(site: Site, workload: Workload, shape: Shape) -> float:
@@ -106,12 +106,12 @@ def _patterned_bytes_per_second(site: Site, workload: Workload, shape: Shape) ->
     files = workload.partitions
     blocks = shape.connections * shape.in_flight * shape.request_bytes // files // 4096
     arguments = (site.directory, files, blocks * 4096, site.plan.broker_cpu, LIMIT_S)
-    return site.calmly(partial(disk.spread_bytes_per_second, *arguments))
+    return site.calm_limit(partial(disk.spread_bytes_per_second, *arguments))
 
 
 def _new_bytes_per_second(site: Site, variant: str) -> float:
     arguments = (site.directory, variant, site.plan.broker_cpu, LIMIT_S)
-    return site.calmly(partial(disk.write_bytes_per_second, *arguments))
+    return site.calm_limit(partial(disk.write_bytes_per_second, *arguments))
 
 
 def _bulk_rows(row: Row, runs: Runs, fio: dict[str, list[float]], findings: Findings) -> list[Row]:
