@@ -5,7 +5,24 @@ from dataclasses import dataclass, field, replace
 from statistics import median
 
 from bench.site import DEFAULT_KAFKA, KAFKA_AGAIN, WEIRLOG
-from reporting import met
+from reporting import met, table
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A target for a ratio."""
+
+    value: float
+    is_upper: bool
+
+    def __str__(self) -> str:
+        return f"{'at most' if self.is_upper else 'at least'} {self.value:.2g}"
+
+    def holds(self, ratio: float) -> bool:
+        return ratio <= self.value if self.is_upper else ratio >= self.value
+
+    def verdict(self, ratio: float, of: str) -> str:
+        return f"{self} of {of}: {met(self.holds(ratio))} ({ratio:.2f})"
 
 
 @dataclass(frozen=True)
@@ -35,21 +52,17 @@ class Row:
 
     def judged(self, bound: float, to: str = DEFAULT_KAFKA) -> "Row":
         """With the verdict on a bound for `ratio`, unless Kafka's own noise decides it."""
-
-        def holds(kafka: str) -> bool:
-            ratio = self.ratio(to=kafka)
-            return ratio <= bound if self.lower_is_better else ratio >= bound
-
-        row = replace(self, beats_kafka=holds(to))
-        target = f"{'at most' if self.lower_is_better else 'at least'} {bound:.2g}"
+        target = Bound(bound, is_upper=self.lower_is_better)
+        is_met = target.holds(self.ratio(to=to))
         if to != DEFAULT_KAFKA:
-            return replace(row, target=_verdict(target, self.ratio(to=to), to, holds(to)))
-        if KAFKA_AGAIN in self.values and holds(KAFKA_AGAIN) != holds(to):
-            again = f"{self.ratio(to=KAFKA_AGAIN):.2f} of {KAFKA_AGAIN}"
-            return replace(
-                row, target=f"{target}: **not shown** ({again})", in_chart=False, beats_kafka=False
-            )
-        return replace(row, target=f"{target}: {met(holds(to))}")
+            return replace(self, target=target.verdict(self.ratio(to=to), to), beats_kafka=is_met)
+        if (
+            KAFKA_AGAIN in self.values
+            and target.holds(again := self.ratio(to=KAFKA_AGAIN)) != is_met
+        ):
+            verdict = f"{target}: **not shown** ({again:.2f} of {KAFKA_AGAIN})"
+            return replace(self, target=verdict, in_chart=False)
+        return replace(self, target=f"{target}: {met(is_met)}", beats_kafka=is_met)
 
     def discounted(self, reason: str) -> "Row":
         """For when Kafka was not at its best: a win is void, and a loss stands."""
@@ -67,14 +80,7 @@ class Findings:
     sections: dict[str, str] = field(default_factory=dict)
     method: list[str] = field(default_factory=list)
 
-
-def at_least(ratio: float, target: float, of: str) -> str:
-    return _verdict(f"at least {target:.2g}", ratio, of, ratio >= target)
-
-
-def at_most(ratio: float, target: float, of: str) -> str:
-    return _verdict(f"at most {target:.2g}", ratio, of, ratio <= target)
-
-
-def _verdict(bound: str, ratio: float, of: str, is_met: bool) -> str:
-    return f"{bound} of {of}: {met(is_met)} ({ratio:.2f})"
+    def add_line(self, title: str, heading: Sequence[str], cells: Sequence[str]) -> None:
+        """To the table of a section that several parts fill."""
+        self.sections.setdefault(title, table(heading, []))
+        self.sections[title] += f"\n| {' | '.join(cells)} |"

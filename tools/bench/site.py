@@ -175,7 +175,7 @@ class Site:
         try:
             run([self.binary, "topic", "delete", name, *bootstrap])
         except ToolError as error:
-            # Kafka forwards a request again if its controller changes, and answers as to a repeat.
+            # A Kafka cluster can answer so for a topic that it had. The wait below is the check.
             if "does not exist" not in str(error):
                 raise
 

@@ -9,7 +9,7 @@ from functools import partial
 from statistics import median
 
 from bench import disk, machine
-from bench.findings import Findings, Row, at_most
+from bench.findings import Bound, Findings, Row
 from bench.parts import tails
 from bench.site import DEFAULT_KAFKA, KAFKA_AGAIN, WEIRLOG, Side, Site, in_turns
 from bench.workloads import BULK, LIGHT
@@ -86,7 +86,8 @@ def _beside_light(
 
     row = Row("light beside a cold reader, p99, ms", beside, ",.2f", lower_is_better=True)
     growth = row.of(WEIRLOG) / median(alone[WEIRLOG])
-    findings.rows.append(replace(row, target=at_most(growth, P99_GROWTH_MAX, "its p99 alone")))
+    verdict = Bound(P99_GROWTH_MAX, is_upper=True).verdict(growth, "its p99 alone")
+    findings.rows.append(replace(row, target=verdict))
     findings.rows.append(Row("that cold reader, MB/s", read_rates))
     each_side = (f"{spread(taken, ',.2f')} ms for {name}" for name, taken in alone.items())
     findings.method.append(

@@ -26,7 +26,6 @@ from bench.site import (
 )
 from bench.workloads import HEAVY, LIGHT, Workload
 from commands import say
-from reporting import table
 
 WINDOWS_PER_ROUND = 2
 # No target rests on these, so they have one window a round.
@@ -108,9 +107,8 @@ def _add_pooled(
         f"{_pooled_ms(taken, 99):.1f} and {_pooled_ms(taken, 99.9):.1f}" if taken else ""
         for taken in map(reports.get, names)
     )
-    title = "The tails of all windows together"
-    findings.sections.setdefault(title, table(["p99 and p99.9, ms", *names], []))
-    findings.sections[title] += f"\n| {' | '.join([workload.name, *cells])} |"
+    heading = ["p99 and p99.9, ms", *names]
+    findings.add_line("The tails of all windows together", heading, [workload.name, *cells])
 
 
 def _pooled_ms(reports: list[dict[str, Any]], percent: float) -> float:

@@ -7,11 +7,11 @@ from statistics import median
 from typing import Self
 
 from bench import disk, loopback
-from bench.findings import Findings, Row, at_least
+from bench.findings import Bound, Findings, Row
 from bench.load import Measurement
 from bench.site import DEFAULT_KAFKA, DURABLE_KAFKA, KAFKA_AGAIN, WEIRLOG, Site, in_turns
 from bench.workloads import BULK, CHATTY, KEYED, TINY, Workload
-from reporting import spread, table
+from reporting import spread
 
 TIMES_KAFKA = {CHATTY: 2.5, KEYED: 1.5, TINY: 1.5}
 BULK_SHARE_OF_FIO = 0.9
@@ -121,7 +121,9 @@ def _bulk_rows(row: Row, runs: Runs, fio: dict[str, list[float]], findings: Find
     findings.method.append(
         f"The limit for bulk is fio's best rate for {disk.WRITE_METHOD}. In MB/s, {variants}."
     )
-    verdict = at_least(row.of(WEIRLOG) / median(best), BULK_SHARE_OF_FIO, "fio")
+    verdict = Bound(BULK_SHARE_OF_FIO, is_upper=False).verdict(
+        row.of(WEIRLOG) / median(best), "fio"
+    )
     costs = {
         name: [1000 * each.usage.cost / each.rate(BULK) for each in taken]
         for name, taken in runs.items()
@@ -153,6 +155,4 @@ def _add_usage(findings: Findings, workload: Workload, runs: Runs, network: list
     heading = ["Workload", "weirlog + kernel threads", "Its core idle", "Its generator"]
     heading += ["Its disk writes, MB/s", "Kafka + kernel threads", "Its core idle", "Its generator"]
     heading += ["Loopback, in the row's unit"]
-    title = "What was busy"
-    findings.sections.setdefault(title, table(heading, []))
-    findings.sections[title] += f"\n| {' | '.join(cells)} |"
+    findings.add_line("What was busy", heading, cells)
