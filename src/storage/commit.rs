@@ -42,6 +42,15 @@ pub async fn run<P: Platform>(shared: &Shared<P>, journal: &Journal<P>) -> io::R
     try_zip(committer.keep_committing(), committer.keep_committing()).await.map(drop)
 }
 
+/// Spares commits the flush of what was copied to segments. A segment's own sync would also write its metadata.
+pub async fn flush_in_lulls<P: Platform>(shared: &Shared<P>, journal: &Journal<P>) -> io::Result<()> {
+    loop {
+        shared.pace.until_time_to_flush::<P>().await;
+        shared.check()?;
+        journal.flush_drive().await?;
+    }
+}
+
 impl<P: Platform> Committer<'_, P> {
     fn is_due(&self) -> bool {
         let Self { shared, journal, sorted_bytes } = self;
@@ -212,6 +221,7 @@ fn write_behind<P: Platform>(log: Rc<Log<P>>) {
             }
             let written = log.with_writer(async |writer| writer.write_through(log.durable()).await).await;
             log.writing_behind.set(written.is_err());
+            log.shared.pace.note_copied();
         });
     }
 }

@@ -220,6 +220,12 @@ impl<P: Platform> Journal<P> {
         Ok((number, open.write(at, buffer).await?))
     }
 
+    /// Empties the drive's cache. Nothing may rely on that, as a file system need not do it for a clean file.
+    pub async fn flush_drive(&self) -> io::Result<()> {
+        let Some((_, file)) = self.state.borrow().open.clone() else { return Ok(()) };
+        file.sync().await
+    }
+
     /// Whether another file should be made. An idle shard has one; a busy one keeps spares in step with its use.
     pub fn wants_file(&self) -> bool {
         let state = self.state.borrow();

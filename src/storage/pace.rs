@@ -4,6 +4,8 @@
 //! together, so unpaced they would hand it megabytes at once. Instead each commit earns a little credit, which
 //! is spent straight after it, when the next is furthest away. Cold reads are not rationed, but while there
 //! are commits the drive gets only a few small ones at a time.
+//!
+//! A commit's flush also covers what was written in the background, unless a lull has left time to flush that first.
 
 use std::cell::Cell;
 use std::ops::RangeInclusive;
@@ -36,10 +38,19 @@ pub struct Pace {
     /// A moving average of what is in flight once a commit has started.
     commit_bytes: Cell<usize>,
     last_commit: Cell<Option<Instant>>,
+    /// Moving averages of how long a commit takes, and of the time before it with none in flight.
+    commit_time: Cell<Duration>,
+    lull: Cell<Duration>,
     hurried: Cell<bool>,
     line: Budget,
     reads: Budget,
     changed: Signal,
+    copied: Signal,
+}
+
+/// No value counts as more than `QUIET`, so one stall or pause is soon forgotten, and a slow drive gets no extra flush.
+fn add_to_average(average: &Cell<Duration>, value: Duration) {
+    average.update(|average| (7 * average + value.min(QUIET)) / 8);
 }
 
 impl Default for Pace {
@@ -49,10 +60,13 @@ impl Default for Pace {
             commit_bytes: Cell::new(0),
             in_flight_bytes: Cell::new(0),
             last_commit: Cell::new(None),
+            commit_time: Cell::new(Duration::ZERO),
+            lull: Cell::new(Duration::ZERO),
             hurried: Cell::new(false),
             line: Budget::new(1),
             reads: Budget::new(*READ_DEPTH_BYTES.end()),
             changed: Signal::default(),
+            copied: Signal::default(),
         }
     }
 }
@@ -60,12 +74,14 @@ impl Default for Pace {
 impl Pace {
     /// Carries out a commit of so many bytes.
     pub async fn commit<P: Platform, T>(&self, bytes: usize, write: impl Future<Output = T>) -> T {
+        let began = P::now();
+        add_to_average(&self.lull, self.lull_start().map_or(Duration::ZERO, |start| began - start));
         self.in_flight_bytes.update(|total| total + bytes);
         self.commit_bytes.update(|average| (7 * average + self.in_flight_bytes.get()) / 8);
-        let began = P::now();
         let written = write.await;
         let ended = P::now();
         metrics::note_sync(ended - began);
+        add_to_average(&self.commit_time, ended - began);
         self.in_flight_bytes.update(|total| total - bytes);
         self.last_commit.set(Some(ended));
         // Credit that was not used lapses, or it would add up to a burst.
@@ -73,6 +89,27 @@ impl Pace {
         self.credit_bytes.update(|credit| credit.min(0) + earned);
         self.changed.raise();
         written
+    }
+
+    /// `None` during a commit, and before the first.
+    fn lull_start(&self) -> Option<Instant> {
+        self.last_commit.get().filter(|_| self.in_flight_bytes.get() == 0)
+    }
+
+    /// Journaled bytes have reached a segment, and may still be in the drive's cache.
+    pub fn note_copied(&self) {
+        self.copied.raise();
+    }
+
+    /// Waits for a copy that leaves time for a flush before the next commit is expected.
+    pub async fn until_time_to_flush<P: Platform>(&self) {
+        let has_time = |start: Instant| P::now() - start + self.commit_time.get() < self.lull.get();
+        loop {
+            self.copied.next().await;
+            if self.lull_start().is_some_and(has_time) {
+                return;
+            }
+        }
     }
 
     /// While room is running out, background writes do not wait.
@@ -185,6 +222,31 @@ mod tests {
             assert!(next.as_mut().now_or_never().is_none());
             assert_eq!(pace.piece_bytes(), 128 << 10);
         });
+    }
+
+    #[test]
+    fn a_copy_is_flushed_only_if_that_should_end_before_the_next_commit() {
+        let micros = Duration::from_micros;
+        // How long commits take, the lull between them, and how far into one the copy ends.
+        for (commit, lull, copied, is_flushed) in [
+            (150, 850, 100, true),
+            (150, 850, 750, false),
+            (250, 250, 100, false),
+            (150, 0, 0, false),
+            (5000, 50_000, 100, false),
+        ] {
+            with_pace(async move |pace| {
+                for _ in 0..50 {
+                    Sim::sleep(micros(lull)).await;
+                    pace.commit::<Sim, _>(4096, Sim::sleep(micros(commit))).await;
+                }
+                let mut time = pin!(pace.until_time_to_flush::<Sim>());
+                assert!(time.as_mut().now_or_never().is_none());
+                Sim::sleep(micros(copied)).await;
+                pace.note_copied();
+                assert_eq!(time.now_or_never().is_some(), is_flushed, "{commit}, {lull}, {copied}");
+            });
+        }
     }
 
     #[test]

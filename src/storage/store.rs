@@ -65,6 +65,7 @@ impl<P: Platform> Store<P> {
         });
         store.measure_free_space().await?;
         store.spawn(async |store| commit::run(&store.shared, &store.journal).await);
+        store.spawn(async |store| commit::flush_in_lulls(&store.shared, &store.journal).await);
         store.spawn(Self::keep_checkpoints);
         store.spawn(Self::keep_revising);
         store.spawn(Self::keep_journal_files);

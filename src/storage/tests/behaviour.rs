@@ -76,6 +76,29 @@ fn under_a_steady_load_logs_write_behind_one_at_a_time_and_each_has_a_turn() {
 }
 
 #[test]
+fn a_paced_load_has_its_copies_flushed_between_commits_and_an_unpaced_one_does_not() {
+    const COMMITS: usize = 50;
+    thread_local!(static JOURNAL_SYNCS: Cell<usize> = const { Cell::new(0) });
+    fn count_sync(path: &Path) -> bool {
+        JOURNAL_SYNCS.set(JOURNAL_SYNCS.get() + usize::from(path.extension() == Some("journal".as_ref())));
+        false
+    }
+    for (pause, flushes) in [(Duration::from_millis(2), 5..=COMMITS), (Duration::ZERO, 0..=0)] {
+        roomy(1).on_new_disk(async move |running| {
+            produce(&running.logs[0], 1, 10).await;
+            Sim::sleep(SETTLE).await;
+            Sim::set_faults(Faults { skip_sync: Some(count_sync), ..Faults::default() });
+            for _ in 0..COMMITS {
+                produce(&running.logs[0], 1, 40_000).await;
+                Sim::sleep(pause).await;
+            }
+            let flushed = JOURNAL_SYNCS.take() - COMMITS;
+            assert!(flushes.contains(&flushed), "{flushed} flushes with pauses of {pause:?}");
+        });
+    }
+}
+
+#[test]
 fn a_large_append_is_written_once() {
     let disk = Setup::default().on_new_disk(async |running| produce(&running.logs[0], 1, 5000).await);
     assert_eq!(batches(disk.file(&segment(0, "log")).unwrap()).count(), 1);
