@@ -114,7 +114,7 @@ def _method(site: Site) -> list[str]:
         f"{WARMUP_S} s of warm-up. Latencies are from {plan.rounds * tails.WINDOWS_PER_ROUND} "
         f"windows of {tails.window_s(site)} s.",
         "The page cache is filled before each measurement, but emptied for the latencies of "
-        "weirlog and of the disk alone.",
+        "weirlog and of the bare relay.",
         "With acks=all, weirlog and durable Kafka (flush.messages=1) acknowledge from stable "
         "storage. Kafka at its defaults acknowledges from the page cache.",
     ]

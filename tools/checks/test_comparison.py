@@ -1,14 +1,17 @@
 """The comparison claims no more than it has measured."""
 
+import os
+import socket
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
-from bench import chart, cli, machine
+from bench import chart, cli, floor, machine
 from bench.findings import Findings, Row
 from bench.site import DEFAULT_KAFKA, DURABLE_KAFKA, KAFKA_AGAIN, WEIRLOG, Plan, Site
-from processes import ToolError
+from processes import ROOT, ToolError, scratch
 
 
 def latency(kafka: float, again: float) -> Row:
@@ -78,3 +81,31 @@ def test_no_win_counts_unless_the_page_cache_stays_full_even_if_the_part_then_fa
         cli.measure_part("part", site, findings)
     [row] = findings.rows
     assert (row.target.endswith("met"), "†" not in row.name, not findings.method) == (counts,) * 3
+
+
+def test_a_stall_of_the_relay_counts_for_every_request_that_falls_due_meanwhile(
+    monkeypatch: pytest.MonkeyPatch,
+) -> None:
+    write = os.pwrite
+
+    def slow_write(descriptor: int, data: memoryview, position: int) -> int:
+        if len(data) < floor.MESSAGE_MAX_BYTES:
+            time.sleep(0.2)
+        return write(descriptor, data, position)
+
+    monkeypatch.setattr(os, "pwrite", slow_write)
+    slack = floor.TIMER_SLACK.read_text()
+    with scratch("floor", ROOT / "target") as directory:
+        taken_ms = floor.latency_ms(directory, 1000, 100, min(os.sched_getaffinity(0)), 1)
+    # A request waits for the rest of one write, and then for its own.
+    assert taken_ms["p50"] > 250
+    assert floor.TIMER_SLACK.read_text() == slack
+
+
+def test_a_relay_that_ends_is_an_error_and_no_latency(monkeypatch: pytest.MonkeyPatch) -> None:
+    def take_one(_: int, streams: list[socket.socket]) -> None:
+        streams[0].recv(1000, socket.MSG_WAITALL)
+
+    monkeypatch.setattr(floor, "_relay", take_one)
+    with scratch("floor", ROOT / "target") as directory, pytest.raises(ToolError, match="relay"):
+        floor.latency_ms(directory, 1000, 1, min(os.sched_getaffinity(0)), 1)
