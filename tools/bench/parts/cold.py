@@ -49,6 +49,7 @@ def _alone(site: Site, findings: Findings, sides: list[Side], topics: dict[str, 
         with site.turn(side):
             site.even_out()
             rates[side.name].append(_read(site, side, topics[side.name]))
+            site.check_cache()
         say(f"cold, {side.name}: {rates[side.name][-1]:,.0f} MB/s")
     for _ in range(site.plan.rounds):
         site.even_out()

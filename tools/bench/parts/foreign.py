@@ -37,6 +37,7 @@ def measure(site: Site, findings: Findings) -> None:
             with site.turn(side), site.topic(side, workload) as topic:
                 site.even_out()
                 runs[side.name].append(_perf_test(site, side, topic, workload))
+                site.check_cache()
             rate = runs[side.name][-1].records_per_second
             say(f"Java's {workload.name}, {side.name}: {rate:,.0f} records/s")
         own = site.measure(sides[0], workload).report["generator"]["records_per_cpu_second"]

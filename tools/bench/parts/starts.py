@@ -29,6 +29,7 @@ def empty(site: Site, findings: Findings) -> None:
     for fresh in in_turns(kinds, site.plan.rounds):
         site.even_out()
         with fresh() as broker:
+            site.check_cache()
             time.sleep(IDLE_S)
             times_ms[broker.name].append(broker.first_answer_s * 1000)
             sizes_mib[broker.name].append(machine.resident_bytes(broker.pid) / machine.MIB)
