@@ -11,6 +11,9 @@ from processes import pinned, run
 
 JOB = "fio-limit"
 WRITE_METHOD = "1 MiB direct writes to new blocks, synced every 8 MiB"
+# Puts fio's buffers on huge pages, as weirlog's are. Small ones that lie scattered can cost a third
+# of the rate. It takes glibc 2.35.
+HUGE_PAGES = ["env", "GLIBC_TUNABLES=glibc.malloc.hugetlb=1"]
 # Which is fastest depends on the disk and the file system, so all run and the best is the limit.
 # io_uring is not enough alone: with a queue, fio 3.33 syncs several times as often as it is asked.
 WRITE_VARIANTS: dict[str, dict[str, object]] = {
@@ -63,7 +66,8 @@ def read_bytes_per_second(directory: Path, size_bytes: int, cpu: int) -> float:
 
 def _fio(directory: Path, cpu: int, options: Mapping[str, object]) -> dict[str, Any]:
     options = {"name": JOB, "direct": 1, "output-format": "json", **options}
-    command = pinned(cpu, ["fio", *(f"--{name}={value}" for name, value in options.items())])
+    flags = (f"--{name}={value}" for name, value in options.items())
+    command = pinned(cpu, [*HUGE_PAGES, "fio", *flags])
     try:
         output = run(command, timeout_s=600, cwd=directory)
     finally:
