@@ -4,6 +4,7 @@ use futures_util::FutureExt;
 use futures_util::future::join_all;
 
 use super::*;
+use crate::platform::sim::Machine;
 
 #[test]
 fn small_appends_to_many_partitions_share_one_write_and_reach_their_segments_later() {
@@ -96,6 +97,22 @@ fn a_paced_load_has_its_copies_flushed_between_commits_and_an_unpaced_one_does_n
             assert!(flushes.contains(&flushed), "{flushed} flushes with pauses of {pause:?}");
         });
     }
+}
+
+#[test]
+fn a_failed_flush_in_a_lull_ends_all_writing() {
+    roomy(1).on_new_disk(async |running| {
+        let log = &running.logs[0];
+        // Too little for a copy, and too short for a checkpoint.
+        for _ in 0..20 {
+            Sim::sleep(Duration::from_millis(2)).await;
+            produce(log, 1, 10).await;
+        }
+        Machine::current().fail_disk_after(Some(0));
+        log.shared.pace.note_copied();
+        Sim::sleep(Duration::from_millis(100)).await;
+        assert!(log.shared.check().is_err_and(|error| error.to_string().ends_with(".journal")));
+    });
 }
 
 #[test]
