@@ -14,6 +14,7 @@ use super::index::{INTERVAL_BYTES, OffsetEntry};
 use super::layout::{Layout, Segment};
 use super::removal::DAMAGED_PREFIX;
 use super::walk::Walk;
+use super::writer::Entries;
 use super::{Damage, Log, StorageError, Transactions};
 use crate::platform::{DirectFile, Platform, Writes};
 use crate::record::{BatchHeader, NO_TIMESTAMP};
@@ -35,7 +36,7 @@ impl<P: Platform> Log<P> {
                 return Ok(Some(self.start_over(end)));
             }
             let mut whole = self.layout().clone();
-            writer.catch_up(&mut whole, false).await?;
+            writer.catch_up(&mut whole, Entries::IfMany).await?;
             let shortened = async {
                 let (last, end) = shorten::<P>(&self.folder, whole.segment_at(end), end).await?;
                 let is_forgotten = end < whole.transactions.forgotten_below;

@@ -1,5 +1,7 @@
 //! Recovers one log: checks its folder against its mark, reads what its segments hold past the mark, cuts
 //! a torn tail, and adds what only the journal has. Each step may be repeated after another crash.
+//!
+//! The broker serves nobody meanwhile, so a log costs one sync if it has grown since its mark, and none otherwise.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -15,7 +17,7 @@ use super::layout::Layout;
 use super::recovery::set_aside;
 use super::shared::Shared;
 use super::walk::Walk;
-use super::writer::PADDING;
+use super::writer::{Entries, PADDING};
 use super::{Damage, Derived, Log, LogSpec, StorageError};
 use crate::platform::{DirectFile, Platform, Writes};
 use crate::record::{BatchHeader, ValidBatch, batches};
@@ -75,24 +77,35 @@ pub async fn recover_log<P: Platform, D: Derived>(
     }
     let mut scan =
         Scan { folder: &folder, layout, derived, now_ms: P::wall_ms(), unmarked: mark.is_none(), marks_lost };
-    let file_end = scan.segments::<P>(&names).await?;
+    let rest = scan.segments::<P>(&names).await?;
     let Scan { layout, derived, now_ms, .. } = scan;
     let missing = missing_batches(&folder, &layout, journaled)?;
 
     let (active, valid_end) = (folder.file(layout.active().base, LOG), layout.active().size);
-    let torn = file_end > valid_end && cut_tail::<P>(&active, valid_end, file_end).await?;
+    if let Rest::Torn { file_end } = rest {
+        cut_torn::<P>(&active, valid_end, file_end).await?;
+    }
+    let torn = matches!(rest, Rest::Torn { .. });
     // These are segments whose deletion or merging was cut short, and indexes of one that never came to be.
     folder.remove_unlisted::<P>(&layout, &names).await?;
     create_missing_indexes::<P>(&folder, &layout, &names).await?;
     let unchanged = mark.map_or(layout.end == Offset(0), |mark| mark.layout == layout);
-    if unchanged && missing.is_empty() && layout.segments.iter().all(|segment| segment.pending_entries() == 0)
-    {
+    if unchanged && missing.is_empty() {
+        if rest == Rest::Padding {
+            // A power cut may bring it back, which does no harm: a segment is synced before it is sealed.
+            P::write(&active, valid_end, Vec::new()).await?;
+        }
         return Ok(Outcome { mark: mark.cloned(), torn });
     }
 
+    // After `kill -9` the names that we have just read may not be durable, unless the mark has them.
+    let has_new_names = mark.is_none_or(|mark| mark.layout.active().base != layout.active().base);
     let log = Log::new(shared, spec, layout, Rc::new(RefCell::new(derived)));
-    // After `kill -9`, the names of the segments that we have just read may not be durable.
-    log.state.borrow_mut().frontier.settled = false;
+    {
+        let frontier = &mut log.state.borrow_mut().frontier;
+        frontier.settled &= !has_new_names;
+        frontier.padded = rest == Rest::Padding;
+    }
     let mut unindexed = log.layout().segments.clone();
     unindexed.pop();
     unindexed.retain(|segment| segment.pending_entries() > 0);
@@ -100,7 +113,9 @@ pub async fn recover_log<P: Platform, D: Derived>(
         log.with_writer(async |writer| writer.store_index(segment).await).await?;
     }
     missing.into_iter().for_each(|batch| log.enqueue(batch, now_ms));
-    Ok(Outcome { mark: Some(log.close_files().await?), torn })
+    // Without a mark nothing vouches for the index files. Otherwise the next checkpoint brings them up to date.
+    let entries = if marks_lost { Entries::All } else { Entries::IfMany };
+    Ok(Outcome { mark: Some(log.close_files(entries).await?), torn })
 }
 
 /// A power cut may have taken the names of a new segment's indexes. Storing entries would make the files again
@@ -139,6 +154,14 @@ async fn prepare_unmarked<P: Platform>(folder: &Folder, spec: &LogSpec) -> io::R
     Ok(first)
 }
 
+/// What a segment's file holds after its last valid batch.
+#[derive(Clone, Copy, PartialEq)]
+enum Rest {
+    Nothing,
+    Padding,
+    Torn { file_end: Position },
+}
+
 struct Scan<'a, D> {
     folder: &'a Folder,
     layout: Layout,
@@ -151,8 +174,8 @@ struct Scan<'a, D> {
 }
 
 impl<D: Derived> Scan<'_, D> {
-    /// Adds the valid batches past the mark to the layout. Returns the length of the last segment's file.
-    async fn segments<P: Platform>(&mut self, names: &[String]) -> Result<Position, StorageError> {
+    /// Adds the valid batches past the mark to the layout. Returns what follows them in the last segment.
+    async fn segments<P: Platform>(&mut self, names: &[String]) -> Result<Rest, StorageError> {
         let bases: Vec<_> =
             folder::segment_bases(names).filter(|base| self.layout.holds_file(*base)).collect();
         let mut bases = bases.into_iter();
@@ -179,10 +202,11 @@ impl<D: Derived> Scan<'_, D> {
             if file_end < synced {
                 return Err(Damage::short(&path, file_end, synced).into());
             }
-            self.batches::<P>(&path, file_end, self.marks_lost || (self.unmarked && bases.len() > 0)).await?;
-            let Some(next) = bases.next() else { return Ok(file_end) };
+            let any_gap = self.marks_lost || (self.unmarked && bases.len() > 0);
+            let rest = self.batches::<P>(&path, file_end, any_gap).await?;
+            let Some(next) = bases.next() else { return Ok(rest) };
             let valid_end = self.layout.active().size;
-            if valid_end != file_end || self.layout.end != next {
+            if rest != Rest::Nothing || self.layout.end != next {
                 let problem =
                     format!("its batches end at offset {}, and the next segment is {next}", self.layout.end);
                 return Err(Damage::new(&path, valid_end, problem).into());
@@ -197,13 +221,19 @@ impl<D: Derived> Scan<'_, D> {
         path: &Path,
         file_end: Position,
         any_gap: bool,
-    ) -> io::Result<()> {
+    ) -> io::Result<Rest> {
         let mut walk = Walk::<P>::new(path, self.layout.active().size..file_end, READ_BYTES);
         while let Some((header, marker)) = walk.next(|header| self.follows(header, any_gap)).await? {
             self.layout.push(&header, marker, self.now_ms);
             self.derived.observe(&header, marker, self.now_ms);
         }
-        Ok(())
+        Ok(if walk.position() == file_end {
+            Rest::Nothing
+        } else if walk.has_only(PADDING).await? {
+            Rest::Padding
+        } else {
+            Rest::Torn { file_end }
+        })
     }
 
     fn follows(&self, header: &BatchHeader, any_gap: bool) -> bool {
@@ -236,23 +266,17 @@ fn missing_batches(folder: &Folder, layout: &Layout, journaled: &[Entry]) -> Res
     Ok(missing)
 }
 
-/// Cuts the file at `from`, durably. Anything there but padding is first copied to a `.torn` file, and then the
-/// result is `true`.
-async fn cut_tail<P: Platform>(path: &Path, from: Position, file_end: Position) -> io::Result<bool> {
-    let file = P::open(path, Writes::Plain).await?;
-    let first = file.read(from, READ_BYTES.min(file_end - from)).await?;
-    let torn = first.len() < file_end - from || first.iter().any(|&byte| byte != PADDING);
-    if torn {
-        let copy = path.with_extension("torn");
-        for at in (0..file_end - from).step_by(READ_BYTES) {
-            P::write(&copy, Position(at as u64), file.read(from + at, READ_BYTES).await?.into()).await?;
-        }
-        P::sync(&copy).await?;
-        let (log, copy, bytes) = (path.display(), copy.display(), file_end - from);
-        tracing::warn!(
-            "{log} ends with an unfinished write: cut at byte {from}, and {bytes} bytes kept in {copy}"
-        );
+/// Cuts the file at `from`, durably, once the rest has been copied to a `.torn` file.
+async fn cut_torn<P: Platform>(path: &Path, from: Position, file_end: Position) -> io::Result<()> {
+    let (file, copy) = (P::open(path, Writes::Plain).await?, path.with_extension("torn"));
+    for at in (0..file_end - from).step_by(READ_BYTES) {
+        P::write(&copy, Position(at as u64), file.read(from + at, READ_BYTES).await?.into()).await?;
     }
+    P::sync(&copy).await?;
+    let (log, copy, bytes) = (path.display(), copy.display(), file_end - from);
+    tracing::warn!(
+        "{log} ends with an unfinished write: cut at byte {from}, and {bytes} bytes kept in {copy}"
+    );
     file.truncate(from).await?;
-    file.sync().await.map(|()| torn)
+    file.sync().await
 }

@@ -20,6 +20,7 @@ use super::pace::SYNC_COST_BYTES;
 use super::recovery::{JournalStart, set_aside};
 use super::revision::Revisions;
 use super::shared::Shared;
+use super::writer::Entries;
 use super::{Derived, Limits, Log, LogSpec, RecoveredLog, commit};
 use crate::platform::{Budget, Platform, Priority, timeout};
 use crate::types::{Offset, PartitionId};
@@ -139,7 +140,7 @@ impl<P: Platform> Store<P> {
         std::mem::forget(self.checkpoint_turn.charge(1).await);
         let mut checkpoint = self.checkpoint.take();
         let changed = self.select(|log| checkpoint.marks.contains_key(&log.id));
-        for (log, mark) in mark_each(changed, async |log| log.close_files().await).await? {
+        for (log, mark) in mark_each(changed, async |log| log.close_files(Entries::All).await).await? {
             checkpoint.marks.insert(log.id, mark);
         }
         checkpoint.save::<P>(&checkpoint::shard_path(&self.shared.data_dir, self.shard)).await

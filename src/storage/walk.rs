@@ -60,14 +60,33 @@ impl<'a, P: Platform> Walk<'a, P> {
                 self.left.start = self.left.start + needed;
                 return Ok(Some(found));
             }
-            let file = match &mut self.file {
-                Some(file) => file,
-                unopened => unopened.insert(P::open(self.path, Writes::Plain).await?),
-            };
-            self.bytes = file.read(self.left.start, self.window_bytes.clamp(needed, left)).await?;
-            if self.bytes.len() < needed {
-                return Err(io::Error::other(format!("{} shrank while it was read", self.path.display())));
-            }
+            self.read(needed).await?;
         }
+    }
+
+    /// Whether what is left is nothing but `byte`, and no more than a window of it.
+    pub async fn has_only(&mut self, byte: u8) -> io::Result<bool> {
+        let left = self.left.end - self.left.start;
+        if left > self.window_bytes {
+            return Ok(false);
+        }
+        if self.bytes.len() < left {
+            self.read(left).await?;
+        }
+        Ok(self.bytes.iter().all(|found| *found == byte))
+    }
+
+    /// Reads the start of what is left, `needed` bytes at least.
+    async fn read(&mut self, needed: usize) -> io::Result<()> {
+        let file = match &mut self.file {
+            Some(file) => file,
+            unopened => unopened.insert(P::open(self.path, Writes::Plain).await?),
+        };
+        let left = self.left.end - self.left.start;
+        self.bytes = file.read(self.left.start, self.window_bytes.clamp(needed, left)).await?;
+        if self.bytes.len() < needed {
+            return Err(io::Error::other(format!("{} shrank while it was read", self.path.display())));
+        }
+        Ok(())
     }
 }

@@ -24,6 +24,13 @@ const RESERVE_MAX_BYTES: u64 = 64 << 20;
 /// A busy log's checkpoint carries at most about this many index entries.
 const PENDING_ENTRIES_MAX: usize = 1024;
 
+/// Which pending index entries go to their files, at the cost of two syncs. The others stay in the mark.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Entries {
+    All,
+    IfMany,
+}
+
 /// How far the files have got.
 pub struct Frontier {
     pub segment: Offset,
@@ -32,7 +39,7 @@ pub struct Frontier {
     partial_block: Vec<u8>,
     reserved: Position,
     /// The file may be longer than `position`.
-    padded: bool,
+    pub padded: bool,
     unsynced: bool,
     /// The folder and its names are durable.
     pub settled: bool,
@@ -93,18 +100,21 @@ impl<P: Platform> Log<P> {
         self.dirty.set(false);
         let mut mark = self.mark();
         self.until_durable(mark.layout.end).await?;
-        let store_index = quiet || mark.layout.active().pending_entries() >= PENDING_ENTRIES_MAX;
-        self.with_writer(async |writer| writer.catch_up(&mut mark.layout, store_index).await).await?;
+        let entries = if quiet { Entries::All } else { Entries::IfMany };
+        self.with_writer(async |writer| writer.catch_up(&mut mark.layout, entries).await).await?;
         Ok(mark)
     }
 
-    /// Leaves the files exactly as Kafka's would be after a clean stop. Nothing may be appended meanwhile.
-    pub(super) async fn close_files(self: &Rc<Self>) -> io::Result<Mark> {
+    /// With `Entries::All` it leaves the files exactly as Kafka's would be after a clean stop. Nothing may be
+    /// appended meanwhile.
+    pub(super) async fn close_files(self: &Rc<Self>, entries: Entries) -> io::Result<Mark> {
         self.with_writer(async |writer| {
             self.state.borrow_mut().layout.active_mut().index_time();
             let mut mark = self.mark();
-            writer.catch_up(&mut mark.layout, true).await?;
-            writer.trim().await.map(|()| mark)
+            // Trimmed first, so that one sync covers the batches and the length.
+            writer.write_all(&mark.layout).await?;
+            writer.trim().await?;
+            writer.catch_up(&mut mark.layout, entries).await.map(|()| mark)
         })
         .await
     }
@@ -233,10 +243,15 @@ impl<P: Platform> Writer<'_, P> {
         Ok(())
     }
 
-    /// Makes the files hold, durably, all that `marked` describes.
-    pub async fn catch_up(&self, marked: &mut Layout, store_index: bool) -> io::Result<()> {
+    /// Makes the files hold every batch and segment of `marked`. The last segment is left to be synced.
+    async fn write_all(&self, marked: &Layout) -> io::Result<()> {
         self.write_through(marked.end).await?;
-        self.advance_to(marked.active().base).await?;
+        self.advance_to(marked.active().base).await
+    }
+
+    /// Makes the files hold, durably, all that `marked` describes.
+    pub async fn catch_up(&self, marked: &mut Layout, entries: Entries) -> io::Result<()> {
+        self.write_all(marked).await?;
         self.sync().await?;
 
         let writing = self.frontier(|at| at.segment);
@@ -244,7 +259,7 @@ impl<P: Platform> Writer<'_, P> {
             if segment.base < writing {
                 // It has been sealed since it was marked, so the file holds these entries and more.
                 segment.mark_stored(&segment.clone());
-            } else if store_index {
+            } else if entries == Entries::All || segment.pending_entries() >= PENDING_ENTRIES_MAX {
                 self.store_index(segment).await?;
             }
         }

@@ -7,6 +7,7 @@ mod damage;
 mod follower;
 mod follower_crashes;
 mod removal;
+mod restart;
 mod transactions;
 
 use std::cell::{Cell, RefCell};

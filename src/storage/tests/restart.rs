@@ -1,0 +1,89 @@
+//! What a start after `kill -9` costs, and what it leaves for later.
+
+use super::*;
+
+thread_local!(static SYNCED: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) });
+
+/// Starts on `disk` and runs `test`. Returns what the start synced of the partition, and the disk after `test`.
+fn syncs_of_a_start(disk: Disk, test: impl AsyncFnOnce(Running) + 'static) -> (Vec<String>, Disk) {
+    fn note(path: &Path) -> bool {
+        if path.starts_with("/t-0") {
+            SYNCED.with_borrow_mut(|synced| synced.push(path.display().to_string()));
+        }
+        false
+    }
+    Sim::run(2, disk, async move {
+        Sim::set_faults(Faults { skip_sync: Some(note), ..Faults::default() });
+        let running = Setup::default().try_start(false).await.unwrap();
+        Sim::set_faults(Faults::default());
+        test(running).await;
+        SYNCED.take()
+    })
+}
+
+/// A log with a mark at offset 1, and after it `count` records of 1,000 bytes that no checkpoint covers.
+fn killed_after(count: usize) -> Disk {
+    Setup::default().on_new_disk(async move |running| {
+        produce(&running.logs[0], 1, 1000).await;
+        Sim::sleep(SETTLE).await;
+        let _no_checkpoint = running.stores[0].checkpoint_turn.charge(1).await;
+        produce(&running.logs[0], count, 1000).await;
+    })
+}
+
+fn is_trimmed(disk: &Disk, base: i64) -> bool {
+    let file = disk.file(&segment(base, "log")).unwrap();
+    batches(file).map(|batch| batch.bytes.len()).sum::<usize>() == file.len()
+}
+
+#[test]
+fn a_log_that_has_not_grown_since_its_mark_is_trimmed_without_a_sync() {
+    let disk = killed_after(0);
+    assert!(!is_trimmed(&disk, 0));
+    let (synced, disk) = syncs_of_a_start(disk, async |running| assert_whole(&running.logs[0], 1).await);
+    assert_eq!(synced, [""; 0]);
+    assert!(is_trimmed(&disk, 0));
+}
+
+#[test]
+fn padding_that_a_start_cut_never_returns_to_a_sealed_segment() {
+    let (_, disk) = syncs_of_a_start(killed_after(0), async |running| {
+        running.logs[0].roll();
+        let _no_checkpoint = running.stores[0].checkpoint_turn.charge(1).await;
+        produce(&running.logs[0], 1, 5000).await;
+    });
+    for seed in 0..20 {
+        let disk = disk.after_power_cut(&mut fastrand::Rng::with_seed(seed));
+        assert!(is_trimmed(&disk, 0));
+        syncs_of_a_start(disk, async |running| assert_whole(&running.logs[0], 2).await);
+    }
+}
+
+#[test]
+fn a_log_that_has_grown_costs_one_sync_and_its_index_follows_later() {
+    let index_bytes = |disk: &Disk| disk.file(&segment(0, "index")).unwrap().len();
+    let (synced, disk) = syncs_of_a_start(killed_after(40), async |running| {
+        assert_whole(&running.logs[0], 41).await;
+        assert_eq!(problems().await, [""; 0]);
+    });
+    assert_eq!((synced, index_bytes(&disk)), (vec![segment(0, "log")], 0));
+    assert!(is_trimmed(&disk, 0));
+
+    let (synced, waited) = syncs_of_a_start(disk.clone(), async |_| Sim::sleep(SETTLE).await);
+    assert_eq!((synced.len(), index_bytes(&waited)), (0, 8));
+    let (_, stopped) = syncs_of_a_start(disk, async |running| running.stores[0].close().await.unwrap());
+    assert_eq!(index_bytes(&stopped), 8);
+}
+
+#[test]
+fn the_names_of_a_segment_that_no_mark_has_are_synced() {
+    let disk = Setup::default().on_new_disk(async |running| {
+        produce(&running.logs[0], 1, 1000).await;
+        Sim::sleep(SETTLE).await;
+        let _no_checkpoint = running.stores[0].checkpoint_turn.charge(1).await;
+        running.logs[0].roll();
+        produce(&running.logs[0], 1, 5000).await;
+    });
+    let (synced, _) = syncs_of_a_start(disk, async |running| assert_whole(&running.logs[0], 2).await);
+    assert!(synced.contains(&"/t-0".to_owned()), "{synced:?}");
+}
