@@ -1,7 +1,8 @@
 //! Recovers one log: checks its folder against its mark, reads what its segments hold past the mark, cuts
 //! a torn tail, and adds what only the journal has. Each step may be repeated after another crash.
 //!
-//! The broker serves nobody meanwhile, so a log costs one sync if it has grown since its mark, and none otherwise.
+//! The broker serves nobody meanwhile, so the files are left as a running broker has them. A log then costs one sync
+//! if it has grown since its mark, and no write otherwise.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -31,6 +32,8 @@ pub struct Outcome {
     pub mark: Option<Mark>,
     /// An unfinished write was cut off.
     pub torn: bool,
+    /// The last segment's file is left to be trimmed.
+    pub padded: bool,
 }
 
 /// What has become of the marks. It says what to make of a log that has none.
@@ -81,9 +84,8 @@ pub async fn recover_log<P: Platform, D: Derived>(
     let Scan { layout, derived, now_ms, .. } = scan;
     let missing = missing_batches(&folder, &layout, journaled)?;
 
-    let (active, valid_end) = (folder.file(layout.active().base, LOG), layout.active().size);
     if let Rest::Torn { file_end } = rest {
-        cut_torn::<P>(&active, valid_end, file_end).await?;
+        cut_torn::<P>(&folder.file(layout.active().base, LOG), layout.active().size, file_end).await?;
     }
     let torn = matches!(rest, Rest::Torn { .. });
     // These are segments whose deletion or merging was cut short, and indexes of one that never came to be.
@@ -91,11 +93,7 @@ pub async fn recover_log<P: Platform, D: Derived>(
     create_missing_indexes::<P>(&folder, &layout, &names).await?;
     let unchanged = mark.map_or(layout.end == Offset(0), |mark| mark.layout == layout);
     if unchanged && missing.is_empty() {
-        if rest == Rest::Padding {
-            // A power cut may bring it back, which does no harm: a segment is synced before it is sealed.
-            P::write(&active, valid_end, Vec::new()).await?;
-        }
-        return Ok(Outcome { mark: mark.cloned(), torn });
+        return Ok(Outcome { mark: mark.cloned(), torn, padded: rest == Rest::Padding });
     }
 
     // After `kill -9` the names that we have just read may not be durable, unless the mark has them.
@@ -113,9 +111,13 @@ pub async fn recover_log<P: Platform, D: Derived>(
         log.with_writer(async |writer| writer.store_index(segment).await).await?;
     }
     missing.into_iter().for_each(|batch| log.enqueue(batch, now_ms));
-    // Without a mark nothing vouches for the index files. Otherwise the next checkpoint brings them up to date.
-    let entries = if marks_lost { Entries::All } else { Entries::IfMany };
-    Ok(Outcome { mark: Some(log.close_files(entries).await?), torn })
+    if marks_lost {
+        // Nothing vouches for the index files, so they are written now.
+        return Ok(Outcome { mark: Some(log.close_files().await?), torn, padded: false });
+    }
+    let mut mark = log.mark();
+    log.with_writer(async |writer| writer.catch_up(&mut mark.layout, Entries::IfMany).await).await?;
+    Ok(Outcome { mark: Some(mark), torn, padded: true })
 }
 
 /// A power cut may have taken the names of a new segment's indexes. Storing entries would make the files again

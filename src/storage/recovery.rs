@@ -16,7 +16,7 @@ use super::checkpoint::{self, Checkpoint, Mark, journal_dir};
 use super::folder::Folder;
 use super::journal_count::JournalCount;
 use super::journal_scan::Entry;
-use super::log_recovery::{Marks, recover_log};
+use super::log_recovery::{Marks, Outcome, recover_log};
 use super::shared::Shared;
 use super::{
     Damage, Derived, Limits, LogSpec, StorageError, clean_stop, cut, held, journal, journal_scan, removal,
@@ -40,6 +40,7 @@ pub struct Recovered {
 pub struct RecoveredLog {
     pub(super) mark: Option<Mark>,
     pub(super) damage: Option<Damage>,
+    pub(super) padded: bool,
     torn: bool,
 }
 
@@ -200,12 +201,12 @@ impl<P: Platform> Replay<'_, P> {
         }
         let mark = self.marks.get(&spec.id);
         match recover_log::<P, D>(&self.shared, spec, mark, &entries, Marks::lost_if(self.marks_lost)).await {
-            Ok(outcome) => Ok(RecoveredLog { mark: outcome.mark, damage: None, torn: outcome.torn }),
+            Ok(Outcome { mark, torn, padded }) => Ok(RecoveredLog { mark, damage: None, padded, torn }),
             Err(StorageError::Damaged(damage)) => {
                 if !entries.is_empty() {
                     held::save::<P>(&held, &entries).await?;
                 }
-                Ok(RecoveredLog { mark: mark.cloned(), damage: Some(damage), torn: false })
+                Ok(RecoveredLog { mark: mark.cloned(), damage: Some(damage), ..RecoveredLog::default() })
             }
             Err(error) => Err(error),
         }

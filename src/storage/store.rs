@@ -20,7 +20,6 @@ use super::pace::SYNC_COST_BYTES;
 use super::recovery::{JournalStart, set_aside};
 use super::revision::Revisions;
 use super::shared::Shared;
-use super::writer::Entries;
 use super::{Derived, Limits, Log, LogSpec, RecoveredLog, commit};
 use crate::platform::{Budget, Platform, Priority, timeout};
 use crate::types::{Offset, PartitionId};
@@ -95,7 +94,7 @@ impl<P: Platform> Store<P> {
             };
             created.await.inspect_err(|error| self.shared.fail(error))?;
         }
-        let RecoveredLog { mark, damage, .. } = recovered.unwrap_or_default();
+        let RecoveredLog { mark, damage, padded, .. } = recovered.unwrap_or_default();
         let marked_at_start = mark.is_some();
         let Mark { layout, derived } =
             mark.unwrap_or_else(|| Mark { layout: Layout::new(Offset(0)), derived: Default::default() });
@@ -104,6 +103,7 @@ impl<P: Platform> Store<P> {
         let derived = Rc::new(RefCell::new(derived.expect("recovery has read this state")));
         let log = Log::new(&self.shared, spec, layout, derived.clone());
         log.marked_at_start.set(marked_at_start);
+        log.state.borrow_mut().frontier.padded = padded;
         damage.into_iter().for_each(|damage| log.fence(damage));
         self.logs.borrow_mut().insert(spec.id, log.clone());
         Ok((log, derived))
@@ -139,8 +139,8 @@ impl<P: Platform> Store<P> {
         // Never given back, so that no checkpoint is half written when the process ends.
         std::mem::forget(self.checkpoint_turn.charge(1).await);
         let mut checkpoint = self.checkpoint.take();
-        let changed = self.select(|log| checkpoint.marks.contains_key(&log.id));
-        for (log, mark) in mark_each(changed, async |log| log.close_files(Entries::All).await).await? {
+        let changed = self.select(|log| checkpoint.marks.contains_key(&log.id) || log.needs_trim());
+        for (log, mark) in mark_each(changed, async |log| log.close_files().await).await? {
             checkpoint.marks.insert(log.id, mark);
         }
         checkpoint.save::<P>(&checkpoint::shard_path(&self.shared.data_dir, self.shard)).await
@@ -297,6 +297,10 @@ impl<P: Platform> Store<P> {
 impl<P: Platform> Log<P> {
     fn needs_mark(&self) -> bool {
         self.dirty.get() || (!self.is_damaged() && self.layout().active().pending_entries() > 0)
+    }
+
+    fn needs_trim(&self) -> bool {
+        self.state.borrow().frontier.padded && !self.is_damaged()
     }
 
     fn has_new_watermark(&self) -> bool {

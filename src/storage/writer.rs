@@ -105,16 +105,15 @@ impl<P: Platform> Log<P> {
         Ok(mark)
     }
 
-    /// With `Entries::All` it leaves the files exactly as Kafka's would be after a clean stop. Nothing may be
-    /// appended meanwhile.
-    pub(super) async fn close_files(self: &Rc<Self>, entries: Entries) -> io::Result<Mark> {
+    /// Leaves the files exactly as Kafka's would be after a clean stop. Nothing may be appended meanwhile.
+    pub(super) async fn close_files(self: &Rc<Self>) -> io::Result<Mark> {
         self.with_writer(async |writer| {
             self.state.borrow_mut().layout.active_mut().index_time();
             let mut mark = self.mark();
             // Trimmed first, so that one sync covers the batches and the length.
             writer.write_all(&mark.layout).await?;
             writer.trim().await?;
-            writer.catch_up(&mut mark.layout, entries).await.map(|()| mark)
+            writer.catch_up(&mut mark.layout, Entries::All).await.map(|()| mark)
         })
         .await
     }

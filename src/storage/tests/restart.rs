@@ -37,26 +37,12 @@ fn is_trimmed(disk: &Disk, base: i64) -> bool {
 }
 
 #[test]
-fn a_log_that_has_not_grown_since_its_mark_is_trimmed_without_a_sync() {
-    let disk = killed_after(0);
-    assert!(!is_trimmed(&disk, 0));
-    let (synced, disk) = syncs_of_a_start(disk, async |running| assert_whole(&running.logs[0], 1).await);
+fn a_log_that_has_not_grown_since_its_mark_is_left_alone() {
+    let before = killed_after(0);
+    let (synced, after) =
+        syncs_of_a_start(before.clone(), async |running| assert_whole(&running.logs[0], 1).await);
     assert_eq!(synced, [""; 0]);
-    assert!(is_trimmed(&disk, 0));
-}
-
-#[test]
-fn padding_that_a_start_cut_never_returns_to_a_sealed_segment() {
-    let (_, disk) = syncs_of_a_start(killed_after(0), async |running| {
-        running.logs[0].roll();
-        let _no_checkpoint = running.stores[0].checkpoint_turn.charge(1).await;
-        produce(&running.logs[0], 1, 5000).await;
-    });
-    for seed in 0..20 {
-        let disk = disk.after_power_cut(&mut fastrand::Rng::with_seed(seed));
-        assert!(is_trimmed(&disk, 0));
-        syncs_of_a_start(disk, async |running| assert_whole(&running.logs[0], 2).await);
-    }
+    assert_eq!(after.file(&segment(0, "log")), before.file(&segment(0, "log")));
 }
 
 #[test]
@@ -67,12 +53,39 @@ fn a_log_that_has_grown_costs_one_sync_and_its_index_follows_later() {
         assert_eq!(problems().await, [""; 0]);
     });
     assert_eq!((synced, index_bytes(&disk)), (vec![segment(0, "log")], 0));
-    assert!(is_trimmed(&disk, 0));
 
     let (synced, waited) = syncs_of_a_start(disk.clone(), async |_| Sim::sleep(SETTLE).await);
     assert_eq!((synced.len(), index_bytes(&waited)), (0, 8));
     let (_, stopped) = syncs_of_a_start(disk, async |running| running.stores[0].close().await.unwrap());
     assert_eq!(index_bytes(&stopped), 8);
+}
+
+#[test]
+fn the_padding_that_a_start_leaves_goes_when_the_segment_is_sealed_or_the_broker_stops() {
+    for unmarked in [0, 3] {
+        let (_, started) = syncs_of_a_start(killed_after(unmarked), async |_| {});
+        assert!(!is_trimmed(&started, 0));
+        let (_, sealed) = syncs_of_a_start(killed_after(unmarked), async |running| {
+            running.logs[0].roll();
+            produce(&running.logs[0], 1, 5000).await;
+        });
+        assert!(is_trimmed(&sealed, 0));
+        let (_, stopped) = syncs_of_a_start(killed_after(unmarked), async |running| {
+            running.stores[0].close().await.unwrap()
+        });
+        assert!(is_trimmed(&stopped, 0));
+        assert!(!stopped.file(&segment(0, "timeindex")).unwrap().is_empty());
+    }
+}
+
+#[test]
+fn a_stop_does_not_trim_a_log_that_was_found_damaged_after_the_start() {
+    let (_, stopped) = syncs_of_a_start(killed_after(0), async |running| {
+        Sim::with_disk(|disk| disk.tamper(&segment(0, "log"), |file| file.truncate(100)));
+        assert!(values_from(&running.logs[0], Offset(0), 5000).await.is_err());
+        running.stores[0].close().await.unwrap();
+    });
+    assert_eq!(stopped.file(&segment(0, "log")).unwrap().len(), 100);
 }
 
 #[test]
