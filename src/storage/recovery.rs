@@ -48,6 +48,8 @@ pub struct RecoveredLog {
 pub struct JournalStart {
     pub(super) run: u64,
     pub(super) shard: usize,
+    /// How many shards the run has.
+    pub(super) shards: usize,
     /// How many of the shard's journal files exist.
     pub(super) files: usize,
 }
@@ -111,7 +113,8 @@ pub async fn recover<P: Platform, D: Derived>(
         held::discard::<P>(path).await?;
     }
     let files = keep_reusable::<P>(data_dir, &names, &counts, shards, limits).await?;
-    let journals = files.into_iter().enumerate().map(|(shard, files)| JournalStart { run, shard, files });
+    let journals =
+        files.into_iter().enumerate().map(|(shard, files)| JournalStart { run, shard, shards, files });
     let whole = !marks_lost && replay.logs.values().all(|log| log.damage.is_none() && !log.torn);
     Ok(Recovered {
         logs: replay.logs,

@@ -65,7 +65,9 @@ impl<P: Platform> Store<P> {
         });
         store.measure_free_space().await?;
         store.spawn(async |store| commit::run(&store.shared, &store.journal).await);
-        store.spawn(async |store| commit::flush_in_lulls(&store.shared, &store.journal).await);
+        store.spawn(async move |store| {
+            commit::flush_in_lulls(&store.shared, &store.journal, start.shards).await
+        });
         store.spawn(Self::keep_checkpoints);
         store.spawn(Self::keep_revising);
         store.spawn(Self::keep_journal_files);
@@ -135,15 +137,20 @@ impl<P: Platform> Store<P> {
 
     /// Leaves every log trimmed, indexed and marked, so the next start reads none. Appends must have ended.
     pub async fn close(&self) -> io::Result<()> {
-        self.checkpoint().await?;
         // Never given back, so that no checkpoint is half written when the process ends.
         std::mem::forget(self.checkpoint_turn.charge(1).await);
-        let mut checkpoint = self.checkpoint.take();
-        let changed = self.select(|log| checkpoint.marks.contains_key(&log.id) || log.needs_trim());
-        for (log, mark) in mark_each(changed, async |log| log.close_files().await).await? {
-            checkpoint.marks.insert(log.id, mark);
-        }
-        checkpoint.save::<P>(&checkpoint::shard_path(&self.shared.data_dir, self.shard)).await
+        let checkpoint = self.checkpoint.take();
+        let changed =
+            self.select(|log| checkpoint.marks.contains_key(&log.id) || log.needs_mark() || log.needs_trim());
+        self.checkpoint.set(checkpoint);
+        let close = async |log: &Rc<Log<P>>| {
+            log.until_durable(log.end()).await?;
+            // The checkpoint then marks it, and finds nothing left to sync.
+            log.dirty.set(true);
+            log.close_files().await
+        };
+        mark_each(changed, close).await?;
+        self.checkpoint_with(None, Urgency::Awaited).await
     }
 
     fn select(&self, wanted: impl Fn(&Log<P>) -> bool) -> Vec<Rc<Log<P>>> {

@@ -77,15 +77,16 @@ fn under_a_steady_load_logs_write_behind_one_at_a_time_and_each_has_a_turn() {
 }
 
 #[test]
-fn a_paced_load_has_its_copies_flushed_between_commits_and_an_unpaced_one_does_not() {
+fn copies_are_flushed_between_commits_unless_the_load_is_unpaced_or_many_shards_share_the_drive() {
     const COMMITS: usize = 50;
     thread_local!(static JOURNAL_SYNCS: Cell<usize> = const { Cell::new(0) });
     fn count_sync(path: &Path) -> bool {
         JOURNAL_SYNCS.set(JOURNAL_SYNCS.get() + usize::from(path.extension() == Some("journal".as_ref())));
         false
     }
-    for (pause, flushes) in [(Duration::from_millis(2), 5..=COMMITS), (Duration::ZERO, 0..=0)] {
-        roomy(1).on_new_disk(async move |running| {
+    let paced = Duration::from_millis(2);
+    for (shards, pause, flushes) in [(1, paced, 5..=COMMITS), (1, Duration::ZERO, 0..=0), (8, paced, 0..=0)] {
+        Setup { shards, ..roomy(1) }.on_new_disk(async move |running| {
             produce(&running.logs[0], 1, 10).await;
             Sim::sleep(SETTLE).await;
             Sim::set_faults(Faults { skip_sync: Some(count_sync), ..Faults::default() });
@@ -94,7 +95,10 @@ fn a_paced_load_has_its_copies_flushed_between_commits_and_an_unpaced_one_does_n
                 Sim::sleep(pause).await;
             }
             let flushed = JOURNAL_SYNCS.take() - COMMITS;
-            assert!(flushes.contains(&flushed), "{flushed} flushes with pauses of {pause:?}");
+            assert!(
+                flushes.contains(&flushed),
+                "{flushed} flushes with pauses of {pause:?} on {shards} shards"
+            );
         });
     }
 }

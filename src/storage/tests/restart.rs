@@ -1,23 +1,29 @@
-//! What a start after `kill -9` costs, and what it leaves for later.
+//! What a clean stop and a start after `kill -9` cost, and what the start leaves for later.
 
 use super::*;
 
 thread_local!(static SYNCED: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) });
 
-/// Starts on `disk` and runs `test`. Returns what the start synced of the partition, and the disk after `test`.
-fn syncs_of_a_start(disk: Disk, test: impl AsyncFnOnce(Running) + 'static) -> (Vec<String>, Disk) {
+/// What `work` syncs of the partition, and its outcome.
+async fn syncs_of<T>(work: impl Future<Output = T>) -> (Vec<String>, T) {
     fn note(path: &Path) -> bool {
         if path.starts_with("/t-0") {
             SYNCED.with_borrow_mut(|synced| synced.push(path.display().to_string()));
         }
         false
     }
+    Sim::set_faults(Faults { skip_sync: Some(note), ..Faults::default() });
+    let outcome = work.await;
+    Sim::set_faults(Faults::default());
+    (SYNCED.take(), outcome)
+}
+
+/// Starts on `disk` and runs `test`. Returns what the start synced, and the disk after `test`.
+fn syncs_of_a_start(disk: Disk, test: impl AsyncFnOnce(Running) + 'static) -> (Vec<String>, Disk) {
     Sim::run(2, disk, async move {
-        Sim::set_faults(Faults { skip_sync: Some(note), ..Faults::default() });
-        let running = Setup::default().try_start(false).await.unwrap();
-        Sim::set_faults(Faults::default());
-        test(running).await;
-        SYNCED.take()
+        let (synced, running) = syncs_of(Setup::default().try_start(false)).await;
+        test(running.unwrap()).await;
+        synced
     })
 }
 
@@ -99,4 +105,16 @@ fn the_names_of_a_segment_that_no_mark_has_are_synced() {
     });
     let (synced, _) = syncs_of_a_start(disk, async |running| assert_whole(&running.logs[0], 2).await);
     assert!(synced.contains(&"/t-0".to_owned()), "{synced:?}");
+}
+
+#[test]
+fn a_clean_stop_syncs_each_file_once() {
+    Setup::default().on_new_disk(async |running| {
+        produce(&running.logs[0], 1, 1000).await;
+        Sim::sleep(SETTLE).await;
+        produce(&running.logs[0], 1, 1000).await;
+        let (synced, closed) = syncs_of(running.stores[0].close()).await;
+        closed.unwrap();
+        assert_eq!(synced, ["log", "index", "timeindex"].map(|kind| segment(0, kind)));
+    });
 }
