@@ -17,7 +17,7 @@ from pathlib import Path
 
 from bench import chart, machine, report
 from bench.findings import Findings
-from bench.parts import cold, foreign, replicated, shards, starts, tails, throughput
+from bench.parts import cold, foreign, foreign_latency, replicated, shards, starts, tails, throughput
 from bench.site import WARMUP_S, Plan, Site
 from bench.workloads import HEAVY, LIGHT, UNPACED
 from brokers import weirlog_binary
@@ -34,6 +34,7 @@ PARTS: dict[str, Part] = {
     "replicated": replicated.measure,
     "shards": shards.measure,
     "java": foreign.measure,
+    "java-latency": foreign_latency.measure,
 }
 UNFILLED_NOTE = (
     "† The page cache did not stay full for `{}`, which slows Kafka, in every table. "

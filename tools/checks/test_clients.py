@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from confluent_kafka import OFFSET_END, TopicPartition
 
+from bench.parts import foreign_latency
 from brokers import Broker
 from clients import CLIENTS, Client, Kcat, kafka_tool, kcat
 from processes import run, wait_until
@@ -74,6 +75,12 @@ def test_producer_perf_test_delivers_every_record(
     assert len(received) == count
     assert set(received) == values
     assert stored_codecs(topic, count) == {codec or "none"}
+
+
+def test_e2e_latency_reads_each_record_before_it_sends_the_next(topic: Topic) -> None:
+    output = run(foreign_latency.command(topic.broker.address, topic.name, 1001))
+    assert list(foreign_latency.samples_ms(output)) == [0, 1000]
+    assert sum(map(len, topic.read_all().values())) == 1001
 
 
 def test_null_and_empty_fields_stay_distinct(topic: Topic) -> None:
