@@ -72,7 +72,13 @@ def _partitions(site: Site, count: int) -> Costs:
             admin.cluster.wait_for("the topic", lambda view: len(view.of(TOPIC)) == count)
         flags: list[object] = ["--record-size", RECORD_BYTES, "--batches-per-request", 50]
         flags += ["--limit", count * RECORDS_PER_PARTITION * RECORD_BYTES]
-        return _write_crash_and_read(broker, generator, flags, costs)
+        costs = _write_crash_and_read(broker, generator, flags, costs)
+        # The first restart also had to make each new partition's folder durable.
+        generator.run([broker], TOPIC, [*flags, "--consumers", 0])
+        broker.kill()
+        with _timed(costs, "The next such restart"):
+            broker.start()
+        return costs
 
 
 def _data(site: Site, gigabytes: int) -> Costs:
