@@ -12,7 +12,7 @@ import socket
 import struct
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -48,7 +48,11 @@ def latency_ms(
 
 
 def _aligned_buffer() -> memoryview:
-    buffer = memoryview(mmap.mmap(-1, MESSAGE_MAX_BYTES))
+    """On huge pages where there are any, like weirlog's."""
+    pages = mmap.mmap(-1, MESSAGE_MAX_BYTES, mmap.MAP_PRIVATE)
+    with suppress(OSError):
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    buffer = memoryview(pages)
     buffer[:] = os.urandom(MESSAGE_MAX_BYTES)
     return buffer
 

@@ -10,7 +10,7 @@ from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
 
-from bench import floor
+from bench import floor, machine
 from bench.findings import Findings, Row
 from bench.site import (
     CACHE_FILLERS,
@@ -41,9 +41,12 @@ def window_s(site: Site) -> int:
 
 def window(site: Site, side: Side, topic: str, workload: Workload) -> dict[str, Any]:
     flags = [*workload.flags(), "--duration", f"{window_s(site)}s", "--warmup", f"{WARMUP_S}s"]
+    before = machine.free_page_reports()
     report = site.generator.run(side.brokers, topic, flags)
+    reports = machine.free_page_reports() - before
     taken = (f"{label} {latency_ms(report, name):.2f}" for name, label in PERCENTILES.items())
-    say(f"{workload.name}, {side.name}: {', '.join(taken)} ms")
+    stalls = f"; the host took back free pages {reports} time(s)" if reports else ""
+    say(f"{workload.name}, {side.name}: {', '.join(taken)} ms{stalls}")
     return report
 
 
