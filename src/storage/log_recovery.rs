@@ -1,8 +1,8 @@
 //! Recovers one log: checks its folder against its mark, reads what its segments hold past the mark, cuts
 //! a torn tail, and adds what only the journal has. Each step may be repeated after another crash.
 //!
-//! The broker serves nobody meanwhile, so the files are left as a running broker has them. A log then costs one sync
-//! if it has grown since its mark, and no write otherwise.
+//! The broker serves nobody meanwhile, so the files are left as a running broker has them. A log whose last segment
+//! has grown since its mark then usually costs one sync, and an unchanged one no write.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;

@@ -145,9 +145,12 @@ impl<P: Platform> Store<P> {
         self.checkpoint.set(checkpoint);
         let close = async |log: &Rc<Log<P>>| {
             log.until_durable(log.end()).await?;
+            if !log.dirty.get() && !log.check_last_segment().await? {
+                return Ok(());
+            }
             // The checkpoint then marks it, and finds nothing left to sync.
             log.dirty.set(true);
-            log.close_files().await
+            log.close_files().await.map(drop)
         };
         mark_each(changed, close).await?;
         self.checkpoint_with(None, Urgency::Awaited).await
@@ -307,7 +310,7 @@ impl<P: Platform> Log<P> {
     }
 
     fn needs_trim(&self) -> bool {
-        self.state.borrow().frontier.padded && !self.is_damaged()
+        self.state.borrow().frontier.padded
     }
 
     fn has_new_watermark(&self) -> bool {
@@ -316,10 +319,10 @@ impl<P: Platform> Log<P> {
 }
 
 /// Marks a few logs at a time, and lets every one finish even if another fails.
-async fn mark_each<P: Platform>(
+async fn mark_each<P: Platform, T>(
     logs: Vec<Rc<Log<P>>>,
-    mark: impl AsyncFn(&Rc<Log<P>>) -> io::Result<Mark>,
-) -> io::Result<Vec<(Rc<Log<P>>, Mark)>> {
+    mark: impl AsyncFn(&Rc<Log<P>>) -> io::Result<T>,
+) -> io::Result<Vec<(Rc<Log<P>>, T)>> {
     let marking = stream::iter(logs).map(async |log| mark(&log).await.map(|mark| (log, mark)));
     let marked: Vec<_> = marking.buffer_unordered(MARKING_LOGS_MAX).collect().await;
     marked.into_iter().collect()

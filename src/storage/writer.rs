@@ -7,10 +7,10 @@ use std::io;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use super::Log;
 use super::checkpoint::Mark;
 use super::folder::{ABORTED_INDEX, LOG, OFFSET_INDEX, TIME_INDEX};
 use super::layout::{Layout, Segment};
+use super::{Damage, Log};
 use crate::platform::{BLOCK_BYTES, Charge, DirectFile, Platform, block_start};
 use crate::types::{LeaderEpoch, Offset, Position};
 
@@ -103,6 +103,21 @@ impl<P: Platform> Log<P> {
         let entries = if quiet { Entries::All } else { Entries::IfMany };
         self.with_writer(async |writer| writer.catch_up(&mut mark.layout, entries).await).await?;
         Ok(mark)
+    }
+
+    /// Fences the log if the file being written is missing or has been cut short. Returns whether the log is sound.
+    pub(super) async fn check_last_segment(&self) -> io::Result<bool> {
+        let Frontier { segment, position, .. } = self.state.borrow().frontier;
+        let path = self.folder.file(segment, LOG);
+        match P::length(&path).await {
+            Ok(length) if length < position => self.fence(Damage::short(&path, length, position)),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                self.fence(Damage::whole(&path, "the file is missing"));
+            }
+            Ok(_) => {}
+            Err(error) => return Err(error),
+        }
+        Ok(!self.is_damaged())
     }
 
     /// Leaves the files exactly as Kafka's would be after a clean stop. Nothing may be appended meanwhile.
@@ -226,7 +241,9 @@ impl<P: Platform> Writer<'_, P> {
     async fn trim(&self) -> io::Result<()> {
         let (segment, position, padded) = self.frontier(|at| (at.segment, at.position, at.padded));
         if padded {
-            self.log.segment_file(segment).await?.truncate(position).await?;
+            // To lengthen a file that has been cut short would hide the damage from the next start.
+            let length = P::length(&self.log.folder.file(segment, LOG)).await?;
+            self.log.segment_file(segment).await?.truncate(position.min(length)).await?;
             self.frontier(|at| (at.padded, at.unsynced, at.reserved) = (false, true, Position(0)));
         }
         self.sync().await

@@ -17,7 +17,16 @@ from pathlib import Path
 
 from bench import chart, machine, report
 from bench.findings import Findings
-from bench.parts import cold, foreign, foreign_latency, replicated, shards, starts, tails, throughput
+from bench.parts import (
+    cold,
+    foreign,
+    foreign_latency,
+    replicated,
+    shards,
+    starts,
+    tails,
+    throughput,
+)
 from bench.site import WARMUP_S, Plan, Site
 from bench.workloads import HEAVY, LIGHT, UNPACED
 from brokers import weirlog_binary

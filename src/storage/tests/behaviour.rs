@@ -85,7 +85,9 @@ fn copies_are_flushed_between_commits_unless_the_load_is_unpaced_or_many_shards_
         false
     }
     let paced = Duration::from_millis(2);
-    for (shards, pause, flushes) in [(1, paced, 5..=COMMITS), (1, Duration::ZERO, 0..=0), (8, paced, 0..=0)] {
+    for (shards, pause, flushes) in
+        [(1, paced, 5..=COMMITS), (2, paced, 1..=COMMITS), (1, Duration::ZERO, 0..=0), (8, paced, 0..=0)]
+    {
         Setup { shards, ..roomy(1) }.on_new_disk(async move |running| {
             produce(&running.logs[0], 1, 10).await;
             Sim::sleep(SETTLE).await;

@@ -85,13 +85,24 @@ fn the_padding_that_a_start_leaves_goes_when_the_segment_is_sealed_or_the_broker
 }
 
 #[test]
-fn a_stop_does_not_trim_a_log_that_was_found_damaged_after_the_start() {
-    let (_, stopped) = syncs_of_a_start(killed_after(0), async |running| {
-        Sim::with_disk(|disk| disk.tamper(&segment(0, "log"), |file| file.truncate(100)));
-        assert!(values_from(&running.logs[0], Offset(0), 5000).await.is_err());
-        running.stores[0].close().await.unwrap();
-    });
-    assert_eq!(stopped.file(&segment(0, "log")).unwrap().len(), 100);
+fn a_stop_neither_hides_nor_fails_on_a_segment_that_was_cut_short_or_removed_after_the_start() {
+    let cut: fn(&mut Disk) = |disk| disk.tamper(&segment(0, "log"), |file| file.truncate(100));
+    let remove: fn(&mut Disk) = |disk| disk.delete("/t-0");
+    // The third has a mark of this run by then, and the last has changed since that.
+    for (unmarked, harm, rolls) in [(0, cut, false), (0, remove, false), (40, cut, false), (40, cut, true)] {
+        let (_, stopped) = syncs_of_a_start(killed_after(unmarked), async move |running| {
+            Sim::sleep(SETTLE).await;
+            Sim::with_disk(harm);
+            if rolls {
+                running.logs[0].roll();
+            }
+            running.stores[0].close().await.unwrap();
+        });
+        assert!(stopped.file(&segment(0, "log")).is_none_or(|file| file.len() == 100));
+        if !rolls {
+            syncs_of_a_start(stopped, async |running| assert!(running.logs[0].is_damaged()));
+        }
+    }
 }
 
 #[test]
