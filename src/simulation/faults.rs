@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::cluster::Cluster;
 use super::dice::{any_time, millis, one_in, pick, shuffled, within};
+use super::files::names_topic;
 use super::host::Host;
 use super::monitor::Monitor;
 use super::operations;
@@ -190,7 +191,11 @@ impl Nemesis {
             host.cut_power();
         }
         let folder = format!("/{}-{}", *target.topic, target.id.index);
-        host.machine.with_disk(|disk| damage(disk, &folder, host.process().is_none()))?;
+        host.machine.with_disk(|disk| {
+            // A node that has been down may still hold a deleted namesake there.
+            names_topic(disk, &folder, target.id.topic)
+                .then(|| damage(disk, &folder, host.process().is_none()))?
+        })?;
         cluster.tainted.borrow_mut().insert((node, target.id));
         Some(())
     }

@@ -6,7 +6,7 @@ use super::cluster::Cluster;
 use super::scenario::{is_compacted, is_trimmed};
 use crate::platform::sim::Disk;
 use crate::record::{Batch, Marker, Records, batches};
-use crate::types::{Offset, PartitionId};
+use crate::types::{Offset, PartitionId, TopicId};
 
 /// What is compared, by offset: whole batches, or for a compacted log the last committed value of each key.
 type Contents = BTreeMap<Offset, Vec<u8>>;
@@ -23,8 +23,7 @@ pub fn compare(cluster: &Cluster, ranges: &BTreeMap<PartitionId, (Offset, Offset
             // A crash while a folder is made can leave it without any.
             let has_segments = disk.names(&format!("/{name}")).iter().any(|file| file.ends_with(".log"));
             // Recovery leaves alone, with a warning, a deleted namesake's folder that no mark or journal vouches for.
-            let identity = disk.file(&format!("/{name}/partition.metadata")).map(String::from_utf8_lossy);
-            let is_this_topic = identity.is_some_and(|text| text.ends_with(&target.id.topic.to_string()));
+            let is_this_topic = names_topic(disk, &format!("/{name}"), target.id.topic);
             assert!(!(has_segments && is_this_topic), "node {node} has kept {name}, which is not its own");
         }
         replicas.retain(|(node, _)| !cluster.is_tainted(*node, target.id));
@@ -54,6 +53,12 @@ pub fn compare(cluster: &Cluster, ranges: &BTreeMap<PartitionId, (Offset, Offset
             }
         }
     }
+}
+
+/// Whether the folder is of this topic, and not of a deleted one of the same name.
+pub fn names_topic(disk: &Disk, folder: &str, topic: TopicId) -> bool {
+    let identity = disk.file(&format!("{folder}/partition.metadata")).map(String::from_utf8_lossy);
+    identity.is_some_and(|text| text.ends_with(&topic.to_string()))
 }
 
 fn read<'a>(disk: &'a Disk, name: &str, (start, end): (Offset, Offset)) -> Vec<Batch<'a>> {
