@@ -179,10 +179,15 @@ fn damage_in_a_partition_takes_only_it_offline_and_a_repair_says_what_is_gone() 
 fn damage_to_a_shared_file_is_named_or_harmless_and_a_repair_keeps_every_record() {
     let files =
         ["identity", "metadata.floor", "metadata/log", "metadata/snapshot", "journal/start.checkpoint"];
-    let more = ["clean-stop", "shard-0.checkpoint", "shard-0.count", "shard-0-0.journal"]
-        .map(|it| format!("journal/{it}"));
+    let broker = stopped_by("TERM", &[]);
+    // Only a shard that has changed something has one.
+    let own = ["shard-0.checkpoint", "shard-1.checkpoint"]
+        .into_iter()
+        .find(|it| broker.path(&format!("journal/{it}")).exists());
+    let more =
+        ["clean-stop", own.unwrap(), "shard-0.count", "shard-0-0.journal"].map(|it| format!("journal/{it}"));
     let files: Vec<_> = files.iter().map(PathBuf::from).chain(more.map(PathBuf::from)).collect();
-    each_harm(stopped_by("TERM", &[]), &files, |broker, file, _| {
+    each_harm(broker, &files, |broker, file, _| {
         match broker.try_restart() {
             Err(refusal) => {
                 let name = file.strip_suffix("/log").unwrap_or(file);
