@@ -43,13 +43,9 @@ pub async fn run<P: Platform>(shared: &Shared<P>, journal: &Journal<P>) -> io::R
 }
 
 /// Spares commits the flush of what was copied to segments. A segment's own sync would also write its metadata.
-pub async fn flush_in_lulls<P: Platform>(
-    shared: &Shared<P>,
-    journal: &Journal<P>,
-    shards: usize,
-) -> io::Result<()> {
+pub async fn flush_in_lulls<P: Platform>(shared: &Shared<P>, journal: &Journal<P>) -> io::Result<()> {
     loop {
-        shared.pace.until_time_to_flush::<P>(shards).await;
+        shared.pace.until_time_to_flush::<P>().await;
         shared.check()?;
         journal.flush_drive().await?;
     }

@@ -101,14 +101,9 @@ impl Pace {
         self.copied.raise();
     }
 
-    /// Waits for a copy that leaves time for a flush before the drive's next commit is expected. Each of the `shards`
-    /// that write to it is taken to commit as often as this one.
-    pub async fn until_time_to_flush<P: Platform>(&self, shards: usize) {
-        let has_time = |start: Instant| {
-            let commit_time = self.commit_time.get();
-            let period = (commit_time + self.lull.get()) / shards as u32;
-            P::now() - start + commit_time < period.saturating_sub(commit_time)
-        };
+    /// Waits for a copy that leaves time for a flush before the next commit is expected.
+    pub async fn until_time_to_flush<P: Platform>(&self) {
+        let has_time = |start: Instant| P::now() - start + self.commit_time.get() < self.lull.get();
         loop {
             self.copied.next().await;
             if self.lull_start().is_some_and(has_time) {
@@ -245,7 +240,7 @@ mod tests {
                     Sim::sleep(micros(lull)).await;
                     pace.commit::<Sim, _>(4096, Sim::sleep(micros(commit))).await;
                 }
-                let mut time = pin!(pace.until_time_to_flush::<Sim>(1));
+                let mut time = pin!(pace.until_time_to_flush::<Sim>());
                 assert!(time.as_mut().now_or_never().is_none());
                 Sim::sleep(micros(copied)).await;
                 pace.note_copied();

@@ -65,9 +65,10 @@ impl<P: Platform> Store<P> {
         });
         store.measure_free_space().await?;
         store.spawn(async |store| commit::run(&store.shared, &store.journal).await);
-        store.spawn(async move |store| {
-            commit::flush_in_lulls(&store.shared, &store.journal, start.shards).await
-        });
+        // A shard sees only its own commits, so among several its lull is not the drive's.
+        if start.shards == 1 {
+            store.spawn(async |store| commit::flush_in_lulls(&store.shared, &store.journal).await);
+        }
         store.spawn(Self::keep_checkpoints);
         store.spawn(Self::keep_revising);
         store.spawn(Self::keep_journal_files);

@@ -77,7 +77,7 @@ fn under_a_steady_load_logs_write_behind_one_at_a_time_and_each_has_a_turn() {
 }
 
 #[test]
-fn copies_are_flushed_between_commits_unless_the_load_is_unpaced_or_many_shards_share_the_drive() {
+fn copies_are_flushed_between_commits_unless_the_load_is_unpaced_or_other_shards_share_the_drive() {
     const COMMITS: usize = 50;
     thread_local!(static JOURNAL_SYNCS: Cell<usize> = const { Cell::new(0) });
     fn count_sync(path: &Path) -> bool {
@@ -85,9 +85,7 @@ fn copies_are_flushed_between_commits_unless_the_load_is_unpaced_or_many_shards_
         false
     }
     let paced = Duration::from_millis(2);
-    for (shards, pause, flushes) in
-        [(1, paced, 5..=COMMITS), (2, paced, 1..=COMMITS), (1, Duration::ZERO, 0..=0), (8, paced, 0..=0)]
-    {
+    for (shards, pause, flushes) in [(1, paced, 5..=COMMITS), (1, Duration::ZERO, 0..=0), (2, paced, 0..=0)] {
         Setup { shards, ..roomy(1) }.on_new_disk(async move |running| {
             produce(&running.logs[0], 1, 10).await;
             Sim::sleep(SETTLE).await;
