@@ -1,7 +1,7 @@
 """Measures weirlog beside Kafka and the machine's own limits, and prints a Markdown report.
 
 The broker gets one CPU and the client another. weirlog is built with `cargo build --release`
-unless WEIRLOG_BIN names a binary. A full run takes about 90 minutes, and wants the machine to
+unless WEIRLOG_BIN names a binary. A full run takes about 95 minutes, and wants the machine to
 itself. A missed target is reported in the table and does not change the exit status.
 """
 
