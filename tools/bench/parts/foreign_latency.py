@@ -10,7 +10,16 @@ from functools import partial
 from statistics import median
 
 from bench.findings import Findings
-from bench.site import DEFAULT_KAFKA, DURABLE_KAFKA, KAFKA_AGAIN, WEIRLOG, Side, Site, in_turns
+from bench.site import (
+    CACHE_FILLERS,
+    DEFAULT_KAFKA,
+    DURABLE_KAFKA,
+    KAFKA_AGAIN,
+    WEIRLOG,
+    Side,
+    Site,
+    in_turns,
+)
 from bench.workloads import LIGHT
 from brokers import KAFKA
 from commands import say
@@ -30,7 +39,7 @@ def measure(site: Site, findings: Findings) -> None:
     for side in in_turns([site.side(name) for name in names], site.plan.rounds):
         with site.turn(side), site.topic(side, LIGHT) as topic:
             taken = site.calm_window(partial(_median_ms, site, side, topic), side.name)
-            if side.name != WEIRLOG:
+            if side.name in CACHE_FILLERS:
                 site.check_cache()
         medians[side.name].append(taken)
         say(f"Java's latency, {side.name}: {taken:.2f} ms")
