@@ -4,6 +4,7 @@ use zerocopy::big_endian::{I16, I32, I64, U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::Codec;
+use super::checksum::{checksum, extend};
 use crate::types::{Author, LeaderEpoch, Offset};
 
 pub const HEADER_BYTES: usize = size_of::<BatchHeader>();
@@ -102,7 +103,7 @@ impl BatchHeader {
     }
 
     pub fn checksum_of_parts<'a>(&self, body: impl IntoIterator<Item = &'a [u8]>) -> u32 {
-        body.into_iter().fold(crc32c::crc32c(&self.as_bytes()[CHECKED_FROM..]), crc32c::crc32c_append)
+        body.into_iter().fold(checksum(&self.as_bytes()[CHECKED_FROM..]), extend)
     }
 }
 
@@ -126,7 +127,7 @@ impl<'a> Batch<'a> {
     }
 
     pub fn checksum_holds(&self) -> bool {
-        crc32c::crc32c(&self.bytes[CHECKED_FROM..]) == self.header.crc.get()
+        checksum(&self.bytes[CHECKED_FROM..]) == self.header.crc.get()
     }
 }
 

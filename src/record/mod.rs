@@ -2,6 +2,7 @@
 
 mod batch;
 mod build;
+mod checksum;
 mod compression;
 mod marker;
 mod records;
@@ -10,6 +11,7 @@ mod validate;
 
 pub use batch::{Batch, BatchHeader, HEADER_BYTES, NO_TIMESTAMP, batches};
 pub use build::{BatchBuilder, put_unsigned_varint};
+pub use checksum::checksum;
 pub use compression::{Codec, Inflater};
 pub use marker::{MARKER_BYTES, Marker};
 pub use records::{Malformed, Record, Records};

@@ -17,6 +17,7 @@ use super::checkpoint::{self, journal_dir};
 use super::journal_count::{self, JournalCount};
 use super::pace::Pace;
 use crate::platform::{BLOCK_BYTES, DirectFile, Platform, Writes};
+use crate::record::checksum;
 use crate::types::Position;
 
 pub const MAGIC: [u8; 8] = *b"WEIRJRNL";
@@ -202,7 +203,7 @@ impl<P: Platform> Journal<P> {
             run: self.run.into(),
             number: number.into(),
             body_bytes: (body_bytes as u32).into(),
-            body_crc: crc32c::crc32c(body).into(),
+            body_crc: checksum(body).into(),
             header_crc: 0.into(),
         };
         header.header_crc.set(header.checksum());

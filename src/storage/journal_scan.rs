@@ -14,6 +14,7 @@ use super::checkpoint::Covered;
 use super::journal::{CommitHeader, EntryHeader, MAGIC, VERSION, commit_bytes};
 use super::{Damage, StorageError};
 use crate::platform::{BLOCK_BYTES, Platform};
+use crate::record::checksum;
 use crate::types::{Offset, PartitionId, Position, TopicId};
 
 /// Whole batches of one partition, from one commit.
@@ -103,7 +104,7 @@ pub async fn salvage<P: Platform>(
 /// The entries of the commit at `at`, if they match their checksum.
 fn body_at(file: &Bytes, at: usize, header: &CommitHeader) -> Option<Bytes> {
     let body = file.get(at + size_of::<CommitHeader>()..)?.get(..header.body_bytes.get() as usize)?;
-    (header.body_crc == crc32c::crc32c(body)).then(|| file.slice_ref(body))
+    (header.body_crc == checksum(body)).then(|| file.slice_ref(body))
 }
 
 fn header_at(bytes: &[u8]) -> Option<CommitHeader> {
