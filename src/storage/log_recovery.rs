@@ -113,7 +113,8 @@ pub async fn recover_log<P: Platform, D: Derived>(
     missing.into_iter().for_each(|batch| log.enqueue(batch, now_ms));
     if marks_lost {
         // Nothing vouches for the index files, so they are written now.
-        return Ok(Outcome { mark: Some(log.close_files().await?), torn, padded: false });
+        log.close_files().await?;
+        return Ok(Outcome { mark: Some(log.mark()), torn, padded: false });
     }
     let mut mark = log.mark();
     log.with_writer(async |writer| writer.catch_up(&mut mark.layout, Entries::IfMany).await).await?;

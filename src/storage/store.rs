@@ -151,7 +151,7 @@ impl<P: Platform> Store<P> {
             }
             // The checkpoint then marks it, and finds nothing left to sync.
             log.dirty.set(true);
-            log.close_files().await.map(drop)
+            log.close_files().await
         };
         mark_each(changed, close).await?;
         self.checkpoint_with(None, Urgency::Awaited).await

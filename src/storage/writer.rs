@@ -121,14 +121,14 @@ impl<P: Platform> Log<P> {
     }
 
     /// Leaves the files exactly as Kafka's would be after a clean stop. Nothing may be appended meanwhile.
-    pub(super) async fn close_files(self: &Rc<Self>) -> io::Result<Mark> {
+    pub(super) async fn close_files(self: &Rc<Self>) -> io::Result<()> {
         self.with_writer(async |writer| {
             self.state.borrow_mut().layout.active_mut().index_time();
-            let mut mark = self.mark();
+            let mut layout = self.layout().clone();
             // Trimmed first, so that one sync covers the batches and the length.
-            writer.write_all(&mark.layout).await?;
+            writer.write_all(&layout).await?;
             writer.trim().await?;
-            writer.catch_up(&mut mark.layout, Entries::All).await.map(|()| mark)
+            writer.catch_up(&mut layout, Entries::All).await
         })
         .await
     }
