@@ -150,9 +150,16 @@ class Site:
 
     def calm_window(self, measure: Callable[[], T], whose: str) -> T:
         """Latencies, with the page cache as that side would leave it."""
-        return self.calm.take(
-            whose, partial(self.even_out, fill_cache=whose in CACHE_FILLERS), measure
-        )
+        fills_cache = whose in CACHE_FILLERS
+
+        def attempt() -> T:
+            taken = measure()
+            # After each attempt, since the next one begins by filling the cache again.
+            if fills_cache:
+                self.check_cache()
+            return taken
+
+        return self.calm.take(whose, partial(self.even_out, fill_cache=fills_cache), attempt)
 
     @contextmanager
     def turn(self, side: Side) -> Iterator[None]:

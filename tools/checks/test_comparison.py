@@ -65,9 +65,7 @@ def test_no_win_counts_unless_the_page_cache_stays_full_even_if_the_part_then_fa
     memory_mib = {"MemTotal": 64, "MemFree": free_before_mib}
 
     def part(site: Site, findings: Findings) -> None:
-        site.even_out()
-        memory_mib["MemFree"] = free_after_mib
-        site.check_cache()
+        site.calm_window(lambda: memory_mib.update(MemFree=free_after_mib), DEFAULT_KAFKA)
         findings.rows.append(latency(4, 4).judged(0.5))
         raise ToolError("a later row fails")
 

@@ -10,16 +10,7 @@ from functools import partial
 from statistics import median
 
 from bench.findings import Findings
-from bench.site import (
-    CACHE_FILLERS,
-    DEFAULT_KAFKA,
-    DURABLE_KAFKA,
-    KAFKA_AGAIN,
-    WEIRLOG,
-    Side,
-    Site,
-    in_turns,
-)
+from bench.site import DEFAULT_KAFKA, DURABLE_KAFKA, KAFKA_AGAIN, WEIRLOG, Side, Site, in_turns
 from bench.workloads import LIGHT
 from brokers import KAFKA
 from commands import say
@@ -39,8 +30,6 @@ def measure(site: Site, findings: Findings) -> None:
     for side in in_turns([site.side(name) for name in names], site.plan.rounds):
         with site.turn(side), site.topic(side, LIGHT) as topic:
             taken = site.calm_window(partial(_median_ms, site, side, topic), side.name)
-            if side.name in CACHE_FILLERS:
-                site.check_cache()
         medians[side.name].append(taken)
         say(f"Java's latency, {side.name}: {taken:.2f} ms")
     row = ["End to end, p50, ms", *(spread(medians[name], ",.2f") for name in names)]

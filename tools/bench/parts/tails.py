@@ -13,7 +13,6 @@ from typing import Any
 from bench import floor, machine
 from bench.findings import Findings, Row
 from bench.site import (
-    CACHE_FILLERS,
     CROWDED_WEIRLOG,
     DEFAULT_KAFKA,
     DURABLE_KAFKA,
@@ -71,8 +70,6 @@ def measure(site: Site, findings: Findings, workload: Workload) -> None:
             for _ in range(1 if side.name in FOR_SCALE else WINDOWS_PER_ROUND):
                 take = partial(window, site, side, topic, workload)
                 reports[side.name].append(site.calm_window(take, side.name))
-                if side.name in CACHE_FILLERS:
-                    site.check_cache()
         if side.name == WEIRLOG:
             limits.append(_floor_ms(site, reports[WEIRLOG][0]["settings"]))
     if site.cache_stays_empty:
