@@ -43,11 +43,24 @@ def add_option(
     )
 
 
+def unwind_on_signals() -> None:
+    """Unwinding is what stops the brokers and removes their data. `nohup` is respected."""
+
+    def unwind(_signal: int, _frame: object) -> None:
+        # A closing terminal sends SIGHUP twice, and the second must not break off the cleaning up.
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    for ending in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(ending, unwind)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, unwind)
+
+
 @contextmanager
 def ending_cleanly(program: str) -> Iterator[None]:
-    """Signals unwind, which is what stops the brokers and removes their data."""
-    for ending in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(ending, signal.default_int_handler)
+    """Turns a signal or a failure into an exit status, once all is cleaned up."""
+    unwind_on_signals()
     try:
         yield
     except (ToolError, OSError, subprocess.TimeoutExpired) as error:

@@ -21,7 +21,7 @@ Examples:
 
 WEIRLOG_LOG sets what is logged, as in WEIRLOG_LOG=warn.";
 
-/// Runs a broker until SIGINT or SIGTERM
+/// Runs a broker until SIGINT, SIGTERM or SIGHUP
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {

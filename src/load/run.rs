@@ -8,7 +8,6 @@ use std::time::Duration;
 use std::{env, thread};
 
 use anyhow::{Context, Result, bail};
-use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::control::Control;
 use super::host::CpuMeter;
@@ -23,7 +22,7 @@ use super::verify::Faults;
 use super::{RATE_MAX, Settings, note, units, worker};
 use crate::client::Cluster;
 use crate::config::Endpoint;
-use crate::platform::uring::{self, Uring, host};
+use crate::platform::uring::{self, Uring, host, signals};
 use crate::platform::{Platform, timeout};
 use crate::security::Access;
 
@@ -48,11 +47,8 @@ pub fn run(mut settings: Settings) -> Result<Report> {
     if settings.rate.is_some_and(|rate| rate < settings.least_fair_rate()) {
         note("warning: at this --rate the run sends fewer than ten requests a producer; lower --batch-size");
     }
-    let mut run =
-        Run { cpus: host::usable_cpus(), broker: None, interrupted: Arc::default(), was_cut_short: false };
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register(signal, run.interrupted.clone())?;
-    }
+    let interrupted = signals::request_flag()?;
+    let mut run = Run { cpus: host::usable_cpus(), broker: None, interrupted, was_cut_short: false };
     if settings.bootstrap.is_empty() {
         settings.check_partitions(settings.partitions_to_create())?;
         settings.bootstrap = vec![run.start_broker()?];

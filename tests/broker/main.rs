@@ -13,6 +13,7 @@ mod drives;
 mod fetch;
 mod fetch_sessions;
 mod groups;
+mod hangup;
 mod harness;
 mod inspect;
 mod layout;

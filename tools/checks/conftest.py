@@ -1,7 +1,6 @@
 """The brokers that the checks run against, chosen with --broker."""
 
 import os
-import signal
 import tempfile
 from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ import pytest
 import programs
 from brokers import Broker, Kafka, Weirlog, weirlog_binary
 from clusters import Cluster
+from commands import unwind_on_signals
 from processes import ToolError, scratch
 from toolbox import Toolbox
 from topics import Topic, create_topic
@@ -60,8 +60,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_sessionstart(session: pytest.Session) -> None:
-    # Fixtures clean up after an interrupt, but not after the default action of SIGTERM.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    unwind_on_signals()
     # These JVMs live for seconds, so the optimising compiler costs more than it returns.
     os.environ.setdefault("KAFKA_OPTS", "-XX:TieredStopAtLevel=1")
     # Builds happen here, outside any check's time limit and with their output in sight.

@@ -9,6 +9,7 @@ mod lent;
 pub mod process;
 mod readiness;
 mod room;
+pub mod signals;
 mod stream;
 mod turns;
 

@@ -15,7 +15,6 @@ use std::{fs, slice};
 use anyhow::{Context, Result, bail, ensure};
 use clap::value_parser;
 use serde_json::json;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use self::node::Node;
 use crate::cli::output::{Table, counted, listed, note, print, print_json, printable, warn};
@@ -23,7 +22,7 @@ use crate::cli::remote::Cluster;
 use crate::cli::values::key_value;
 use crate::config::Endpoint;
 use crate::load::scratch_directory;
-use crate::platform::uring::{self, Uring};
+use crate::platform::uring::{self, Uring, signals};
 use crate::platform::{Platform, timeout};
 
 const POLL: Duration = Duration::from_millis(25);
@@ -63,10 +62,7 @@ struct Local {
 }
 
 pub fn run(args: Args, json: bool) -> Result<ExitCode> {
-    let interrupted = Arc::<AtomicBool>::default();
-    for signal in [SIGINT, SIGTERM, SIGHUP] {
-        signal_hook::flag::register(signal, interrupted.clone())?;
-    }
+    let interrupted = signals::request_flag()?;
     let (dir, mut scratch) = match &args.data_dir {
         Some(dir) => {
             let made = fs::create_dir_all(dir).and_then(|()| fs::canonicalize(dir));
