@@ -1,12 +1,12 @@
 //! `weirlog consume`: the flags, what stops it, and its exit status.
 
-use std::io::ErrorKind;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures_lite::future::or;
 
+use super::output::reader_has_gone;
 use super::printer::{Field, Format, Printer};
 use super::remote::{Cluster, Remote};
 use super::signals::interruption;
@@ -109,9 +109,7 @@ async fn consume(cluster: Cluster, job: Job) -> Result<ExitCode> {
     });
     let ending = client::consume(cluster, reading, &mut printer, stop).await?;
     match (printer.failure, signalled) {
-        (Some(error), _) if error.kind() != ErrorKind::BrokenPipe => {
-            Err(error).context("cannot write to stdout")
-        }
+        (Some(error), _) if !reader_has_gone(&error) => Err(error).context("cannot write to stdout"),
         // A signal is the usual way to stop following a topic, but it cuts short a reading that had an end.
         (_, Some(status)) if has_goal && ending == Ending::Stopped => Ok(status),
         _ => Ok(ExitCode::SUCCESS),

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
-use super::output::{JsonBytes, Table, counted, note, printable_bytes, printable_json, utc};
+use super::output::{JsonBytes, Table, counted, note, printable_bytes, printable_json, reader_has_gone, utc};
 use crate::broker::metadata_floor;
 use crate::cluster::{Identity, StoredMetadata};
 use crate::platform::Platform;
@@ -289,9 +289,7 @@ impl Printer {
     fn write(&mut self, write: impl FnOnce(&mut BufWriter<Stdout>) -> io::Result<()>) {
         match write(&mut self.out) {
             Ok(()) => {}
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
-                std::process::exit((self.problems > 0).into())
-            }
+            Err(error) if reader_has_gone(&error) => std::process::exit((self.problems > 0).into()),
             Err(error) => {
                 note(&format!("error: cannot write to stdout: {error}"));
                 std::process::exit(1);

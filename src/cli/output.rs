@@ -10,6 +10,8 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Serialize, Serializer};
 
+use crate::platform::uring::process;
+
 /// Stands in a table for what is absent or unknown.
 const NOTHING: &str = "-";
 
@@ -108,10 +110,15 @@ pub fn utc(ms: i64) -> String {
     humantime::format_rfc3339_millis(SystemTime::UNIX_EPOCH + Duration::from_millis(ms as u64)).to_string()
 }
 
+/// Whether that is why a write to stdout failed. A closed terminal gives the same error as a failing disk.
+pub fn reader_has_gone(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::BrokenPipe || process::stdout_is_closed()
+}
+
 /// Writes to stdout. A reader that has gone is no error.
 pub fn print(text: impl Display) -> Result<()> {
     match io::stdout().write_all(text.to_string().as_bytes()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        Err(error) if reader_has_gone(&error) => Ok(()),
         other => other.context("cannot write to stdout"),
     }
 }

@@ -87,7 +87,7 @@ async fn produce(cluster: Cluster, job: Job) -> Result<ExitCode> {
         note(&format!("Each line goes to {}. End with Ctrl-D.", job.topic));
     }
     let mut run = Run { job, producer, lines: 0 };
-    let outcome = run.send_all(read_stdin()?, interruption).await;
+    let outcome = run.send_all(read_stdin(is_typed)?, interruption).await;
 
     run.report_too_large();
     let Run { job, producer, lines } = run;
@@ -179,7 +179,7 @@ impl Job {
     }
 }
 
-fn read_stdin() -> io::Result<Input> {
+fn read_stdin(is_typed: bool) -> io::Result<Input> {
     let (mut sender, input) = mpsc::channel(READS_MAX);
     let mut send =
         move |read| block_on(poll_fn(|cx| sender.poll_ready(cx))).and_then(|()| sender.start_send(read));
@@ -190,6 +190,8 @@ fn read_stdin() -> io::Result<Input> {
                 Ok(0) => return send(Ok(Vec::from_iter(lines.finish()))),
                 Ok(bytes) => send(Ok(lines.feed(&buffer[..bytes])))?,
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                // The terminal has closed.
+                Err(error) if is_typed && error.raw_os_error() == Some(libc::EIO) => return Ok(()),
                 Err(error) => return send(Err(error)),
             }
         }

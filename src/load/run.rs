@@ -2,12 +2,12 @@
 
 use std::process::Command;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{env, thread};
 
 use anyhow::{Context, Result, bail};
+use signal_hook::consts::SIGHUP;
 
 use super::control::Control;
 use super::host::CpuMeter;
@@ -35,8 +35,7 @@ struct Run {
     /// The generator's own.
     cpus: Vec<usize>,
     broker: Option<OwnBroker>,
-    /// Set by a signal, and cleared once it has been acted on.
-    interrupted: Arc<AtomicBool>,
+    interrupted: signals::Pending,
     /// By the user or a full disk.
     was_cut_short: bool,
 }
@@ -47,7 +46,7 @@ pub fn run(mut settings: Settings) -> Result<Report> {
     if settings.rate.is_some_and(|rate| rate < settings.least_fair_rate()) {
         note("warning: at this --rate the run sends fewer than ten requests a producer; lower --batch-size");
     }
-    let interrupted = signals::request_flag()?;
+    let interrupted = signals::Pending::watch()?;
     let mut run = Run { cpus: host::usable_cpus(), broker: None, interrupted, was_cut_short: false };
     if settings.bootstrap.is_empty() {
         settings.check_partitions(settings.partitions_to_create())?;
@@ -85,7 +84,7 @@ impl Run {
         let allowed = settings.least_fair_rate().min(RATE_MAX)..=RATE_MAX;
         let mut next = Some(settings.rate.unwrap_or(SWEEP_FIRST_RATE.max(*allowed.start())));
         let (mut sweep, mut shown) = (Sweep::new(target_p99_us), None);
-        while let Some(rate) = next.filter(|_| shown.is_none() || !self.interrupted.load(Relaxed)) {
+        while let Some(rate) = next.filter(|_| shown.is_none() || !self.interrupted.is_set()) {
             note(format!("Step {}: {} records/s", sweep.steps.len() + 1, units::whole(rate as f64)));
             let report = self.once(Settings { rate: Some(rate), ..settings.clone() })?;
             let (step, has_faults) = (report.step(rate, target_p99_us), report.faults != Faults::default());
@@ -125,7 +124,7 @@ impl Run {
         let executor = uring::start("load-prepare", None, async move || {
             let mut created = false;
             let interruption = async {
-                while !interrupted.load(Relaxed) {
+                while !interrupted.is_set() {
                     Uring::sleep(SUPERVISION_PERIOD).await;
                 }
                 bail!("interrupted before the run began")
@@ -182,12 +181,12 @@ impl Run {
 
     fn end_if_needed(&mut self, control: &Control, progress: &Progress) {
         let is_sending = control.now() < control.end();
-        if self.interrupted.swap(false, Relaxed) {
+        if let Some(signal) = self.interrupted.take() {
             self.was_cut_short = true;
             if is_sending {
                 progress.say("Finishing early. Interrupt again to skip the verification.");
                 control.end_now();
-            } else {
+            } else if signal != SIGHUP {
                 control.abandon();
             }
         }

@@ -1,13 +1,14 @@
 //! What commands do when their terminal closes.
 
-use std::fs;
 use std::io::{self, BufRead, BufReader};
 use std::path::Path;
 use std::process::{Child, Command};
+use std::time::Duration;
+use std::{fs, thread};
 
 use serde_json::Value;
 
-use crate::harness::{eventually, scratch, signal};
+use crate::harness::{Broker, eventually, scratch, signal};
 use crate::wire::{Client, batch};
 
 const CAUGHT: &str = "--default-signal=HUP";
@@ -37,13 +38,37 @@ fn ends_well_on(name: &str, mut child: Child) {
     assert_eq!(eventually("it has ended", || child.try_wait().unwrap()).code(), Some(0));
 }
 
+fn is_verified(dir: &Path) -> bool {
+    let report: Value = serde_json::from_slice(&fs::read(dir.join("report.json")).unwrap()).unwrap();
+    report["verified"] == true
+}
+
 #[test]
 fn a_load_reports_and_leaves_no_data() {
     let dir = scratch();
     ends_well_on("HUP", start(dir.path(), CAUGHT, LOAD, "consume ").0);
-    let report: Value = serde_json::from_slice(&fs::read(dir.path().join("report.json")).unwrap()).unwrap();
-    assert_eq!(report["verified"], true);
+    assert!(is_verified(dir.path()));
     assert_eq!(dir.path().read_dir().unwrap().count(), 1);
+}
+
+#[test]
+fn a_load_that_awaits_its_last_answers_still_verifies_them() {
+    let (dir, (broker, mut client)) = (scratch(), Broker::with_topic(&[]));
+    let line = format!("{} --topic t --bootstrap {}", LOAD.replace("10m", "4s"), broker.address);
+    let process = &broker.process;
+    let (mut load, _) = thread::scope(|scope| {
+        scope.spawn(move || {
+            eventually("the load is flowing", || (client.offset("t", 0, -1).1 > 0).then_some(()));
+            signal(process, "STOP");
+        });
+        start(dir.path(), CAUGHT, &line, "(draining)")
+    });
+    signal(&load, "HUP");
+    // Time in which to give up, wrongly.
+    thread::sleep(Duration::from_millis(300));
+    signal(process, "CONT");
+    assert!(load.wait().unwrap().success());
+    assert!(is_verified(dir.path()));
 }
 
 #[test]

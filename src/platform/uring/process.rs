@@ -6,7 +6,7 @@ use std::process::{Child, Command};
 
 use super::host::checked;
 
-/// Whether stdout is a pipe whose reader has gone, which a program learns otherwise only by writing.
+/// Whether stdout is a pipe or terminal whose reader has gone, which a program learns otherwise only by writing.
 pub fn stdout_is_closed() -> bool {
     let mut stdout = libc::pollfd { fd: libc::STDOUT_FILENO, events: 0, revents: 0 };
     // SAFETY: the pointer is to one live `pollfd`.

@@ -6,9 +6,6 @@ mod node;
 use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{fs, slice};
 
@@ -57,12 +54,11 @@ fn setting(text: &str) -> Result<(String, String), String> {
 
 struct Local {
     nodes: Vec<Node>,
-    /// Set by a signal, and cleared once it has been acted on.
-    interrupted: Arc<AtomicBool>,
+    interrupted: signals::Pending,
 }
 
 pub fn run(args: Args, json: bool) -> Result<ExitCode> {
-    let interrupted = signals::request_flag()?;
+    let interrupted = signals::Pending::watch()?;
     let (dir, mut scratch) = match &args.data_dir {
         Some(dir) => {
             let made = fs::create_dir_all(dir).and_then(|()| fs::canonicalize(dir));
@@ -102,7 +98,7 @@ pub fn run(args: Args, json: bool) -> Result<ExitCode> {
 
 impl Local {
     fn is_interrupted(&self) -> bool {
-        self.interrupted.swap(false, Relaxed)
+        self.interrupted.take().is_some()
     }
 
     /// Returns `false` if a signal came first.
