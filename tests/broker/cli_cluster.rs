@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::*;
-use crate::harness::scratch;
+use crate::harness::{mortal_weirlog, scratch};
 
 /// For tests that count leaders, which a slow machine must not move.
 const NO_FENCING: &str = "--override broker.session.timeout.ms=10000";
@@ -23,8 +23,8 @@ impl Local {
     fn start(flags: &str) -> Self {
         let dir = scratch();
         // Killed with the test, so that a test that is itself killed leaves no cluster behind.
-        let mut command = Command::new("setpriv");
-        command.args(["--pdeathsig", "KILL", env!("CARGO_BIN_EXE_weirlog"), "cluster", "local"]);
+        let mut command = mortal_weirlog(&[]);
+        command.args(["cluster", "local"]);
         command.args("--port 0 --json --override group.initial.rebalance.delay.ms=0".split(' '));
         command.args(["--override", "offsets.topic.num.partitions=3"]).args(flags.split(' '));
         let mut child = command.current_dir(dir.path()).stdout(Stdio::piped()).spawn().unwrap();

@@ -2,13 +2,13 @@
 
 use std::io::{self, BufRead, BufReader};
 use std::path::Path;
-use std::process::{Child, Command};
+use std::process::Child;
 use std::time::Duration;
 use std::{fs, thread};
 
 use serde_json::Value;
 
-use crate::harness::{Broker, eventually, scratch, signal};
+use crate::harness::{Broker, eventually, mortal_weirlog, scratch, signal};
 use crate::wire::{Client, batch};
 
 const CAUGHT: &str = "--default-signal=HUP";
@@ -19,8 +19,7 @@ const SERVE: &str = "serve --shards 1 --listen 127.0.0.1:0";
 /// Returns once a line of its output has `mark`, with the rest of that line. After that, its output is closed.
 fn start(dir: &Path, hangups: &str, line: &str, mark: &str) -> (Child, String) {
     let (output, writer) = io::pipe().unwrap();
-    let child = Command::new("setpriv")
-        .args(["--pdeathsig", "KILL", "env", hangups, env!("CARGO_BIN_EXE_weirlog")])
+    let child = mortal_weirlog(&["env", hangups])
         .args(line.split(' '))
         .current_dir(dir)
         .stdout(writer.try_clone().unwrap())

@@ -18,6 +18,13 @@ pub fn weirlog() -> Command {
     Command::new(env!("CARGO_BIN_EXE_weirlog"))
 }
 
+/// Killed with the test, so that a test that is itself killed leaves nothing behind. `wrapper` is a program that runs it.
+pub fn mortal_weirlog(wrapper: &[&str]) -> Command {
+    let mut command = Command::new("setpriv");
+    command.args(["--pdeathsig", "KILL"]).args(wrapper).arg(weirlog().get_program());
+    command
+}
+
 /// It must succeed.
 #[track_caller]
 pub fn stdout_of(command: &mut Command) -> String {
@@ -94,9 +101,7 @@ impl Broker {
         overrides: &[String],
         log: &Arc<Mutex<String>>,
     ) -> Child {
-        // Killed with the test, so that a test that is itself killed leaves no broker behind.
-        let mut command = Command::new("setpriv");
-        command.args(["--pdeathsig", "KILL", env!("CARGO_BIN_EXE_weirlog")]);
+        let mut command = mortal_weirlog(&[]);
         command.args(["serve", "--shards", &shards.to_string()]);
         if !overrides.iter().any(|pair| pair.starts_with("log.dirs=")) {
             command.arg("--data-dir").arg(dir.path());

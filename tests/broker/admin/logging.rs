@@ -3,18 +3,17 @@
 use std::fs;
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 
 use super::*;
-use crate::harness::{eventually, scratch, signal};
+use crate::harness::{eventually, mortal_weirlog, scratch, signal};
 
 /// A broker whose stderr is the test's to read, or not.
 struct Served(Child);
 
 impl Served {
     fn start(dir: &Path, arguments: &[&str]) -> Self {
-        let mut command = Command::new("setpriv");
-        command.args(["--pdeathsig", "KILL", env!("CARGO_BIN_EXE_weirlog")]);
+        let mut command = mortal_weirlog(&[]);
         command.args(["serve", "--listen", "127.0.0.1:0", "--shards", "1"]).args(arguments);
         Self(command.current_dir(dir).stderr(Stdio::piped()).spawn().unwrap())
     }
