@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from brokers import weirlog_binary
+from conftest import Brokers
 from processes import ROOT, scratch
 
 PROGRAM = """
@@ -35,9 +35,11 @@ def test_hangups_never_break_off_the_cleaning_up(hangups: str, status: int, said
     assert (ended.returncode, ended.stdout) == (status, said)
 
 
-def test_a_load_succeeds_although_its_terminal_takes_no_report() -> None:
+def test_a_load_succeeds_although_its_terminal_takes_no_report(brokers: Brokers) -> None:
+    if brokers.weirlog is None:
+        pytest.skip("needs weirlog's command line")
     window, terminal = os.openpty()
-    command = ["env", "--default-signal=HUP", str(weirlog_binary()), "load", "--json", "load.json"]
+    command = ["env", "--default-signal=HUP", str(brokers.weirlog), "load", "--json", "load.json"]
     command += ["--rate", "1000", "--duration", "60s", "--warmup", "0s"]
     with (
         scratch("hangup") as directory,
