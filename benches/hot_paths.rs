@@ -97,7 +97,8 @@ async fn time_commits(
     rounds: u64,
 ) -> std::time::Duration {
     let limits = Plan::new(&BrokerConfig::default(), &Host::measure()).unwrap().storage;
-    let journal = recover::<Uring, Producers>(&dir, &[], 1, &limits).await.unwrap().journals[0];
+    let journal =
+        recover::<Uring, Producers>(&dir, &[], 1, &limits, &Crew::default()).await.unwrap().journals[0];
     let store = Store::<Uring>::start(dir, journal, limits).await.unwrap();
     let mut open = Vec::new();
     for index in 0..partitions as i32 {

@@ -57,8 +57,8 @@ pub mod internals {
     pub use crate::broker::plan::{Host, Plan};
     pub use crate::config::{BrokerConfig, TopicConfig};
     pub use crate::partition::{Acks, Assignment, Partition, Producers};
-    pub use crate::platform::Platform;
     pub use crate::platform::uring::{Uring, start};
+    pub use crate::platform::{Crew, Platform};
     pub use crate::protocol::{Gathered, RawRequest, encode_fetch_response, encode_response};
     pub use crate::record::{BatchBuilder, Codec, Inflater, Rules, ValidBatch, validate};
     pub use crate::storage::{LogSpec, Store, recover};

@@ -12,6 +12,8 @@ const MEMORY_PER_PARTITION_BYTES: u64 = 32 << 10;
 const JOURNAL_FILE_BYTES: usize = 8 << 20;
 /// For less, a commit of its own costs more in flushes and CPU than the overlap gains.
 const JOURNAL_OVERLAP_BYTES: u64 = 128 << 10;
+/// What a recovering shard holds of segments, beside the journal that it replays.
+const RECOVERY_READ_BYTES: u64 = 64 << 20;
 /// For its rings, its journal, and the files that commits and reads hold beyond the cache of open ones.
 const DESCRIPTORS_PER_SHARD: usize = 76;
 const DESCRIPTORS_BESIDES: usize = 64;
@@ -47,6 +49,8 @@ impl Host {
 pub struct Plan {
     /// Each shard's CPU.
     pub cpus: Vec<usize>,
+    /// How many of the shards share recovery: one for each CPU, as far as all budgets together have room.
+    pub recovering_shards: usize,
     pub connections: usize,
     /// Beyond those, for an inter-broker listener that clients have no need of.
     pub peer_connections: usize,
@@ -104,8 +108,11 @@ impl Plan {
             if config.cluster.has_peers() && config.listeners.len() > 1 { room / 8 } else { 0 };
         let controller_connections = config.cluster.controller_listener.as_ref().map_or(0, |_| room / 8);
         let room = room - peer_connections - controller_connections;
+        let recovery_bytes = (config.journal_bytes + RECOVERY_READ_BYTES) * drives as u64;
         Ok(Self {
             cpus: cpus.iter().copied().cycle().take(shards).collect(),
+            recovering_shards: ((memory * shards as u64 / recovery_bytes) as usize)
+                .clamp(1, shards.min(cpus.len())),
             connections: config.max_connections.unwrap_or(host.descriptors / 2).min(room),
             peer_connections,
             controller_connections,
@@ -152,6 +159,19 @@ mod tests {
         assert_eq!(plan(1024, |config| config.shards = Some(4)).unwrap().cpus, [2, 3, 5, 2]);
         assert_eq!(plan(1024, |config| config.cpus = Some(vec![5])).unwrap().cpus, [5]);
         assert!(plan(1024, |config| config.cpus = Some(vec![4])).unwrap_err().to_string().contains("CPU 4"));
+    }
+
+    #[test]
+    fn as_many_shards_recover_as_there_are_cpus_and_memory_for() {
+        let recovering = |memory_mib: u64, more_dirs: usize| {
+            let plan = plan(4096, |config| {
+                (config.shards, config.memory_bytes) = (Some(8), Some(memory_mib << 20));
+                config.more_dirs = vec!["more".into(); more_dirs];
+            });
+            plan.unwrap().recovering_shards
+        };
+        assert_eq!([64, 639, 640, 960, 100_000].map(|memory| recovering(memory, 0)), [1, 1, 2, 3, 3]);
+        assert_eq!(recovering(1280, 1), 2);
     }
 
     #[test]

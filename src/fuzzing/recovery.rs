@@ -15,8 +15,8 @@ use uuid::Uuid;
 use super::input::Input;
 use crate::config::TopicConfig;
 use crate::partition::Producers;
-use crate::platform::Platform;
 use crate::platform::sim::{Disk, START_MS, Sim};
+use crate::platform::{Crew, Platform};
 use crate::record::{BatchBuilder, BatchHeader, Codec, Marker, ValidBatch, batches};
 use crate::storage::repair::{self, Finding};
 use crate::storage::{Compactor, Limits, Log, LogSpec, ReadLimits, StorageError, Store, Tombstones, recover};
@@ -57,7 +57,8 @@ fn specs() -> Vec<LogSpec> {
 }
 
 async fn start(known: &[LogSpec]) -> Result<(Rc<Store<Sim>>, Vec<Rc<Log<Sim>>>), StorageError> {
-    let mut recovered = recover::<Sim, Producers>(Path::new("/"), known, 1, &Limits::tiny()).await?;
+    let mut recovered =
+        recover::<Sim, Producers>(Path::new("/"), known, 1, &Limits::tiny(), &Crew::default()).await?;
     let (store, mut logs) =
         (Store::start("/".into(), recovered.journals[0], Limits::tiny()).await?, Vec::new());
     for spec in specs() {

@@ -6,6 +6,7 @@ use bytes::{Bytes, BytesMut};
 use kafka_protocol::ResponseError::{self, *};
 
 use super::*;
+use crate::platform::Crew;
 use crate::platform::sim::{Disk, Sim};
 use crate::record::{BatchBuilder, Codec, Marker, ValidBatch};
 use crate::storage::{Derived, Limits, LogSpec, Store, recover};
@@ -15,7 +16,8 @@ const EPOCH: LeaderEpoch = LeaderEpoch(0);
 
 async fn open() -> Partition<Sim> {
     let limits = Limits::tiny();
-    let recovered = recover::<Sim, Producers>(Path::new("/"), &[], 1, &limits).await.unwrap();
+    let recovered =
+        recover::<Sim, Producers>(Path::new("/"), &[], 1, &limits, &Crew::default()).await.unwrap();
     let store = Store::<Sim>::start("/".into(), recovered.journals[0], limits).await.unwrap();
     let spec =
         LogSpec { id: PartitionId::default(), topic: "t".into(), epoch: EPOCH, config: Default::default() };

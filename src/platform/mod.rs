@@ -5,6 +5,7 @@
 
 mod budget;
 mod bug;
+mod crew;
 mod seldom;
 mod signal;
 #[cfg(any(test, fuzzing))]
@@ -25,6 +26,7 @@ use uuid::Uuid;
 
 pub use budget::{Budget, Charge};
 pub use bug::Bug;
+pub use crew::{Crew, Hand};
 pub use seldom::Seldom;
 pub use signal::Signal;
 

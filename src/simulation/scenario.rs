@@ -232,6 +232,7 @@ pub fn plan(config: &BrokerConfig) -> Plan {
     let cpus: Vec<_> = (0..within(1..3)).collect();
     let host = Host { allowed_cpus: cpus.clone(), usable_cpus: cpus, memory_bytes: 0, descriptors: 1024 };
     let mut plan = Plan::new(config, &host).expect("the host is large enough");
+    plan.recovering_shards = plan.cpus.len();
     plan.state_bytes = 64 << 20;
     plan.compaction_bytes = 64 << 10;
     plan.replication_bytes = pick(&[8 << 10, 256 << 10]);

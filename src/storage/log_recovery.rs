@@ -15,7 +15,7 @@ use super::compaction::swap;
 use super::folder::{self, Folder, LOG};
 use super::journal_scan::Entry;
 use super::layout::Layout;
-use super::recovery::set_aside;
+use super::removal::set_aside;
 use super::shared::Shared;
 use super::walk::Walk;
 use super::writer::{Entries, PADDING};

@@ -1,31 +1,21 @@
-//! Recovers a data directory before any shard starts, whatever the number of shards was before.
+//! Recovers a data directory before any shard serves, whatever the number of shards was before.
 //!
 //! Every old journal is replayed into the segments. Then one atomic write of `start.checkpoint` begins a
 //! new run, and all older journals and checkpoints stop counting.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::path::Path;
 
 use futures_util::future::try_join_all;
-use futures_util::{StreamExt, stream};
 use uuid::Uuid;
 
-use super::checkpoint::{self, Checkpoint, Mark, journal_dir};
-use super::folder::Folder;
+use super::checkpoint::{self, Checkpoint, journal_dir};
 use super::journal_count::JournalCount;
-use super::journal_scan::Entry;
-use super::log_recovery::{Marks, Outcome, recover_log};
-use super::shared::Shared;
-use super::{
-    Damage, Derived, Limits, LogSpec, StorageError, clean_stop, cut, held, journal, journal_scan, removal,
-};
-use crate::platform::{DirectFile, Platform, Writes};
-use crate::types::{PartitionId, Position};
-
-/// So many syncs at once share the file system's commits.
-const CONCURRENT_LOGS: usize = 64;
+use super::replay::{RecoveredLog, Replay, Replayed};
+use super::{Damage, Derived, Limits, LogSpec, StorageError, clean_stop, cut, held, journal, removal};
+use crate::platform::{Crew, Platform};
+use crate::types::PartitionId;
 
 pub struct Recovered {
     /// Each must be opened, even if only to be removed, because its mark counts until then.
@@ -34,14 +24,6 @@ pub struct Recovered {
     pub journals: Vec<JournalStart>,
     /// The incarnation that stopped cleanly, if the last one did and all that it left is there.
     pub clean_from: Option<Uuid>,
-}
-
-#[derive(Default)]
-pub struct RecoveredLog {
-    pub(super) mark: Option<Mark>,
-    pub(super) damage: Option<Damage>,
-    pub(super) padded: bool,
-    torn: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -60,6 +42,7 @@ pub async fn recover<P: Platform, D: Derived>(
     specs: &[LogSpec],
     shards: usize,
     limits: &Limits,
+    crew: &Crew,
 ) -> Result<Recovered, StorageError> {
     let dir = journal_dir(data_dir);
     P::create_dir(&dir).await?;
@@ -79,48 +62,39 @@ pub async fn recover<P: Platform, D: Derived>(
     let covered = start.add_shards::<P>(data_dir, journals.keys().copied()).await?;
     finish_revisions::<P>(data_dir, specs, &start).await?;
 
-    let mut replay = Replay::<P> {
-        shared: Shared::new(data_dir.to_owned(), Limits { cache_bytes: 0, ..limits.clone() }),
-        held: names.iter().filter(|name| held::is_name(name)).map(|name| dir.join(name)).collect(),
+    let mut held: BTreeSet<_> =
+        names.iter().filter(|name| held::is_name(name)).map(|name| dir.join(name)).collect();
+    let replay = Replay {
+        data_dir: data_dir.to_owned(),
+        limits: limits.clone(),
+        run: start.run,
+        held: held.clone(),
         marks: start.marks,
         marks_lost,
-        waiting: specs.iter().map(|spec| (spec.id, spec)).collect(),
-        logs: BTreeMap::new(),
-        forsaken: start.unfinished,
     };
-    // Directly, since pages in the cache would slow the writes that reuse these files.
-    let read = async |path: &Path, bytes| P::open(path, Writes::Plain).await?.read(Position(0), bytes).await;
-    for (shard, files) in &journals {
-        replay.recover::<D>(journal_scan::scan::<P>(files, start.run, &covered[shard], read).await?).await?;
-    }
-    replay.recover::<D>(replay.waiting.keys().map(|id| (*id, Vec::new())).collect()).await?;
+    let journals = journals.into_iter().map(|(shard, files)| (files, covered[&shard].clone())).collect();
+    let Replayed { logs, written } = replay.recover::<P, D>(journals, specs, crew).await?;
+    let forsaken = written.into_iter().chain(start.unfinished).filter(|id| !logs.contains_key(id)).collect();
+    removal::sweep::<P>(data_dir, specs, &forsaken).await?;
 
-    replay.forsaken.extend(replay.marks.keys());
-    replay.forsaken.retain(|id| !replay.logs.contains_key(id));
-    removal::sweep::<P>(data_dir, specs, &replay.forsaken).await?;
-
-    let marks = replay.logs.iter().filter_map(|(id, log)| Some((*id, log.mark.clone()?))).collect();
+    let marks = logs.iter().filter_map(|(id, log)| Some((*id, log.mark.clone()?))).collect();
     let run = P::random();
     let uncounted = (0..shards).filter(|shard| !counts.contains_key(shard));
     try_join_all(uncounted.map(|shard| JournalCount::default().save::<P>(data_dir, shard))).await?;
     Checkpoint { run, shards, marks, ..Checkpoint::default() }
         .save::<P>(&checkpoint::start_path(data_dir))
         .await?;
-    for (id, _) in replay.logs.iter().filter(|(_, log)| log.damage.is_some()) {
-        replay.held.remove(&held::path(data_dir, *id));
+    for (id, _) in logs.iter().filter(|(_, log)| log.damage.is_some()) {
+        held.remove(&held::path(data_dir, *id));
     }
-    for path in &replay.held {
+    for path in &held {
         held::discard::<P>(path).await?;
     }
     let files = keep_reusable::<P>(data_dir, &names, &counts, shards, limits).await?;
     let journals =
         files.into_iter().enumerate().map(|(shard, files)| JournalStart { run, shard, shards, files });
-    let whole = !marks_lost && replay.logs.values().all(|log| log.damage.is_none() && !log.torn);
-    Ok(Recovered {
-        logs: replay.logs,
-        journals: journals.collect(),
-        clean_from: clean_from.filter(|_| whole),
-    })
+    let whole = !marks_lost && logs.values().all(|log| log.damage.is_none() && !log.torn);
+    Ok(Recovered { logs, journals: journals.collect(), clean_from: clean_from.filter(|_| whole) })
 }
 
 /// Makes the folders follow the cuts and removals that were under way. The sweep takes those of unlisted logs.
@@ -167,55 +141,6 @@ async fn load_start<P: Platform>(
     }
 }
 
-struct Replay<'a, P: Platform> {
-    shared: Rc<Shared<P>>,
-    held: BTreeSet<PathBuf>,
-    marks: BTreeMap<PartitionId, Mark>,
-    marks_lost: bool,
-    waiting: BTreeMap<PartitionId, &'a LogSpec>,
-    logs: BTreeMap<PartitionId, RecoveredLog>,
-    /// Partitions with journal entries or marks that the metadata no longer lists.
-    forsaken: BTreeSet<PartitionId>,
-}
-
-impl<P: Platform> Replay<'_, P> {
-    /// Entries of a partition that the metadata no longer lists are dropped.
-    async fn recover<D: Derived>(&mut self, entries: journal_scan::Entries) -> Result<(), StorageError> {
-        self.forsaken.extend(entries.keys().filter(|id| !self.waiting.contains_key(id)));
-        let jobs: Vec<_> =
-            entries.into_iter().filter_map(|(id, runs)| Some((self.waiting.remove(&id)?, runs))).collect();
-        let work =
-            stream::iter(jobs).map(async |(spec, runs)| (spec.id, self.recover_one::<D>(spec, runs).await));
-        let outcomes: Vec<_> = work.buffer_unordered(CONCURRENT_LOGS).collect().await;
-        for (id, outcome) in outcomes {
-            self.logs.insert(id, outcome?);
-        }
-        Ok(())
-    }
-
-    async fn recover_one<D: Derived>(
-        &self,
-        spec: &LogSpec,
-        mut entries: Vec<Entry>,
-    ) -> Result<RecoveredLog, StorageError> {
-        let held = held::path(&self.shared.data_dir, spec.id);
-        if self.held.contains(&held) {
-            entries.splice(..0, held::load::<P>(&held).await?);
-        }
-        let mark = self.marks.get(&spec.id);
-        match recover_log::<P, D>(&self.shared, spec, mark, &entries, Marks::lost_if(self.marks_lost)).await {
-            Ok(Outcome { mark, torn, padded }) => Ok(RecoveredLog { mark, damage: None, padded, torn }),
-            Err(StorageError::Damaged(damage)) => {
-                if !entries.is_empty() {
-                    held::save::<P>(&held, &entries).await?;
-                }
-                Ok(RecoveredLog { mark: mark.cloned(), damage: Some(damage), ..RecoveredLog::default() })
-            }
-            Err(error) => Err(error),
-        }
-    }
-}
-
 /// Keeps the journal files that the new run can fill again, and returns how many each shard has.
 async fn keep_reusable<P: Platform>(
     data_dir: &Path,
@@ -245,11 +170,4 @@ async fn keep_reusable<P: Platform>(
         P::remove(&dir.join(name)).await?;
     }
     Ok(kept)
-}
-
-/// Renames a folder that stands where a new log belongs. It is not ours to delete.
-pub(super) async fn set_aside<P: Platform>(folder: &Folder) -> io::Result<()> {
-    let Some(aside) = folder.rename::<P>("stray.").await? else { return Ok(()) };
-    tracing::warn!("{} belongs to no known partition; renamed to {}", folder.0.display(), aside.display());
-    P::sync(aside.parent().expect("a folder has a parent")).await
 }

@@ -28,7 +28,14 @@ pub async fn doom<P: Platform>(folder: &Folder) -> io::Result<Option<PathBuf>> {
     folder.rename::<P>(DOOMED_PREFIX).await
 }
 
-/// Deletes a folder that has been set aside.
+/// Renames a folder that stands where a new log belongs. It is not ours to delete.
+pub(super) async fn set_aside<P: Platform>(folder: &Folder) -> io::Result<()> {
+    let Some(aside) = folder.rename::<P>("stray.").await? else { return Ok(()) };
+    tracing::warn!("{} belongs to no known partition; renamed to {}", folder.0.display(), aside.display());
+    P::sync(aside.parent().expect("a folder has a parent")).await
+}
+
+/// Deletes a folder that has been doomed.
 ///
 /// File by file, since removing many large ones in one call would hold up the shard's other file operations.
 pub async fn erase<P: Platform>(doomed: &Path) -> io::Result<()> {

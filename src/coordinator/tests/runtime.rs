@@ -7,13 +7,15 @@ use std::sync::Arc;
 use super::*;
 use crate::cluster::{Image, Topic};
 use crate::partition::{Assignment, Partition, Producers};
+use crate::platform::Crew;
 use crate::platform::sim::{Disk, Sim};
 use crate::storage::{Limits, LogSpec, Store, recover};
 use crate::types::{LeaderEpoch, NodeId, PartitionId, TopicId};
 
 async fn open_partition() -> Rc<Partition<Sim>> {
     let limits = Limits::tiny();
-    let recovered = recover::<Sim, Producers>(Path::new("/"), &[], 1, &limits).await.unwrap();
+    let recovered =
+        recover::<Sim, Producers>(Path::new("/"), &[], 1, &limits, &Crew::default()).await.unwrap();
     let store = Store::<Sim>::start("/".into(), recovered.journals[0], limits).await.unwrap();
     let (id, epoch) = (PartitionId::default(), LeaderEpoch(0));
     let spec = LogSpec { id, topic: Groups::TOPIC.into(), epoch, config: Default::default() };

@@ -22,8 +22,8 @@ use uuid::Uuid;
 
 use super::*;
 use crate::config::TopicConfig;
-use crate::platform::Platform;
 use crate::platform::sim::{Disk, Faults, START_MS, Sim};
+use crate::platform::{Crew, Platform, Priority};
 use crate::record::{BatchBuilder, BatchHeader, Codec, Marker, Records, ValidBatch, batches};
 use crate::types::{LeaderEpoch, Offset, PartitionId, TopicId};
 
@@ -104,7 +104,10 @@ impl Setup {
     async fn try_start(&self, create: bool) -> Result<Running, StorageError> {
         let specs: Vec<_> = (0..self.partitions).map(|index| self.spec(index)).collect();
         let known = if create { &[] } else { &specs[..] };
-        let mut recovered = recover::<Sim, Seen>(Path::new("/"), known, self.shards, &self.limits).await?;
+        let mut crew = Crew::default();
+        (0..self.shards).for_each(|_| Sim::spawn(Priority::Foreground, crew.hire().work()));
+        let mut recovered =
+            recover::<Sim, Seen>(Path::new("/"), known, self.shards, &self.limits, &crew).await?;
         let mut running = Running {
             stores: Vec::new(),
             logs: Vec::new(),
