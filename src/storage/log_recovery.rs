@@ -80,7 +80,7 @@ pub async fn recover_log<P: Platform, D: Derived>(
     }
     let mut scan =
         Scan { folder: &folder, layout, derived, now_ms: P::wall_ms(), unmarked: mark.is_none(), marks_lost };
-    let rest = scan.segments::<P>(&names).await?;
+    let (rest, last_file) = scan.segments::<P>(&names).await?;
     let Scan { layout, derived, now_ms, .. } = scan;
     let missing = missing_batches(&folder, &layout, journaled)?;
 
@@ -98,6 +98,9 @@ pub async fn recover_log<P: Platform, D: Derived>(
 
     // After `kill -9` the names that we have just read may not be durable, unless the mark has them.
     let has_new_names = mark.is_none_or(|mark| mark.layout.active().base != layout.active().base);
+    if let Some(file) = last_file {
+        shared.files.keep((spec.id, layout.active().base), Rc::new(file));
+    }
     let log = Log::new(shared, spec, layout, Rc::new(RefCell::new(derived)));
     {
         let frontier = &mut log.state.borrow_mut().frontier;
@@ -177,8 +180,12 @@ struct Scan<'a, D> {
 }
 
 impl<D: Derived> Scan<'_, D> {
-    /// Adds the valid batches past the mark to the layout. Returns what follows them in the last segment.
-    async fn segments<P: Platform>(&mut self, names: &[String]) -> Result<Rest, StorageError> {
+    /// Adds the valid batches past the mark to the layout. Returns what follows them in the last segment, and its
+    /// file if that has been opened.
+    async fn segments<P: Platform>(
+        &mut self,
+        names: &[String],
+    ) -> Result<(Rest, Option<P::File>), StorageError> {
         let bases: Vec<_> =
             folder::segment_bases(names).filter(|base| self.layout.holds_file(*base)).collect();
         let mut bases = bases.into_iter();
@@ -206,8 +213,9 @@ impl<D: Derived> Scan<'_, D> {
                 return Err(Damage::short(&path, file_end, synced).into());
             }
             let any_gap = self.marks_lost || (self.unmarked && bases.len() > 0);
-            let rest = self.batches::<P>(&path, file_end, any_gap).await?;
-            let Some(next) = bases.next() else { return Ok(rest) };
+            let mut walk = Walk::<P>::new(&path, synced..file_end, READ_BYTES);
+            let rest = self.batches(&mut walk, file_end, any_gap).await?;
+            let Some(next) = bases.next() else { return Ok((rest, walk.into_file())) };
             let valid_end = self.layout.active().size;
             if rest != Rest::Nothing || self.layout.end != next {
                 let problem =
@@ -221,11 +229,10 @@ impl<D: Derived> Scan<'_, D> {
     /// With `any_gap` it takes gaps that no mark allows.
     async fn batches<P: Platform>(
         &mut self,
-        path: &Path,
+        walk: &mut Walk<'_, P>,
         file_end: Position,
         any_gap: bool,
     ) -> io::Result<Rest> {
-        let mut walk = Walk::<P>::new(path, self.layout.active().size..file_end, READ_BYTES);
         while let Some((header, marker)) = walk.next(|header| self.follows(header, any_gap)).await? {
             self.layout.push(&header, marker, self.now_ms);
             self.derived.observe(&header, marker, self.now_ms);

@@ -40,9 +40,14 @@ impl<P: Platform> OpenFiles<P> {
         let before = self.forgettings.get();
         let file = Rc::new(P::open(&path(), Writes::Plain).await?);
         // It may have been deleted meanwhile, and another may come to have its name.
-        if self.forgettings.get() != before {
-            return Ok(file);
+        if self.forgettings.get() == before {
+            self.keep(id, file.clone());
         }
+        Ok(file)
+    }
+
+    /// `file` must have been opened as `get` does, and still be the segment's.
+    pub fn keep(&self, id: SegmentId, file: Rc<P::File>) {
         let mut files = self.files.borrow_mut();
         if files.len() >= self.limit {
             // An eighth at a time, so that the search is not made for every open.
@@ -50,8 +55,7 @@ impl<P: Platform> OpenFiles<P> {
             let cutoff = *times.select_nth_unstable(files.len() / 8).1;
             files.retain(|_, open| open.used > cutoff);
         }
-        files.insert(id, Open { file: file.clone(), used: P::now() });
-        Ok(file)
+        files.insert(id, Open { file, used: P::now() });
     }
 
     pub fn forget(&self, id: SegmentId) {

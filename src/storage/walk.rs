@@ -29,6 +29,11 @@ impl<'a, P: Platform> Walk<'a, P> {
         self.left.start
     }
 
+    /// The open file, if it has read from it.
+    pub fn into_file(self) -> Option<P::File> {
+        self.file
+    }
+
     /// As `next`, where anything but such a batch is damage.
     pub async fn expect(
         &mut self,
