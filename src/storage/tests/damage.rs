@@ -121,6 +121,30 @@ fn damage_to_an_acknowledged_commit_or_a_checkpoint_stops_the_start() {
     }
 }
 
+#[test]
+fn damage_to_any_shards_journal_stops_the_start_and_what_the_others_replayed_loses_nothing() {
+    let setup = Setup { shards: 3, partitions: 6, ..Setup::default() };
+    let whole = setup.on_new_disk(async |running| {
+        for log in &running.logs {
+            produce(log, 3, 10).await;
+        }
+    });
+    for shard in 0..3 {
+        let (path, mut disk) = (format!("/journal/shard-{shard}-0.journal"), whole.clone());
+        disk.tamper(&path, |file| file[100] ^= 1);
+        let named = format!("{path} is damaged");
+        let mut disk = setup.restart(disk, async move |running| {
+            assert!(running.err().unwrap().to_string().starts_with(&named));
+        });
+        disk.tamper(&path, |file| file[100] ^= 1);
+        Setup { shards: 2, ..setup.clone() }.restart(disk, async |running| {
+            for log in &running.unwrap().logs {
+                assert_whole(log, 3).await;
+            }
+        });
+    }
+}
+
 async fn commit_overlapped_pair(log: &Rc<Log<Sim>>) {
     let second = async {
         while !log.state.borrow().tail.is_entering_journal() {
