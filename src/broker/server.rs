@@ -46,6 +46,13 @@ pub fn serve(
     let plan = Plan::new(&config, &host)?;
     // Every other thread inherits this, so the whole broker stays on the shards' CPUs.
     host::confine_thread(&plan.cpus)?;
+    if plan.cpus.iter().any(|cpu| *cpu != plan.cpus[0])
+        && let Err(error) = uring::skip_sleep_barriers()
+    {
+        tracing::warn!(
+            "the seccomp call failed: {error}. Allow it, or each shard that sleeps slows the others"
+        );
+    }
     let served = uring::start("control", None, async move || run(Arc::new(config), plan, stop).await)?.join();
     served.map_err(|error| {
         let is_damage = |cause: &(dyn std::error::Error + 'static)| {

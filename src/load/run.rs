@@ -52,6 +52,10 @@ pub fn run(mut settings: Settings) -> Result<Report> {
         settings.check_partitions(settings.partitions_to_create())?;
         settings.bootstrap = vec![run.start_broker()?];
     }
+    if run.cpus.len() > 1 {
+        // A refusal only costs CPU time, which the report shows.
+        uring::skip_sleep_barriers().ok();
+    }
     let report = match settings.sweep_p99 {
         Some(target) => run.sweep(&settings, target.as_micros() as u64),
         None => run.once(settings),

@@ -1,12 +1,13 @@
 //! A start that cannot work ends with a short message that names the fix.
 
-use std::fs;
+use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
+use std::{fs, thread};
 
-use crate::harness::{Broker, scratch, weirlog};
+use crate::harness::{Broker, mortal_weirlog, scratch, weirlog};
 
 fn serve_in(mut command: Command, dir: &Path) -> Command {
     command.args(["serve", "--listen", "127.0.0.1:0", "--data-dir"]).arg(dir);
@@ -95,14 +96,13 @@ fn too_little_locked_memory_is_refused() {
     assert_refused(&mut serve_in(limited, dir.path()), &["64 KiB", "ulimit -l"]);
 }
 
-#[test]
-fn denied_io_uring_is_refused() {
-    /// A seccomp filter like a container's: `io_uring_setup` fails with EPERM, and all else is allowed.
-    fn deny_io_uring() -> std::io::Result<()> {
+/// Under a seccomp filter like a container's: `call` fails with EPERM, and all else is allowed.
+fn denying(call: libc::c_long, mut command: Command) -> Command {
+    let deny = move || {
         let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
         let mut filter = [
             step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
-            step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 1, libc::SYS_io_uring_setup as u32),
+            step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 1, call as u32),
             step(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32),
             step(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ALLOW),
         ];
@@ -113,11 +113,50 @@ fn denied_io_uring_is_refused() {
                 || libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &raw const program) != 0
         };
         if failed { Err(std::io::Error::last_os_error()) } else { Ok(()) }
-    }
-    let (dir, mut command) = (scratch(), weirlog());
-    // SAFETY: the function makes only system calls, which is allowed between fork and exec.
-    unsafe { command.pre_exec(deny_io_uring) };
+    };
+    // SAFETY: the closure makes only system calls, which is allowed between fork and exec.
+    unsafe { command.pre_exec(deny) };
+    command
+}
+
+#[test]
+fn denied_io_uring_is_refused() {
+    let (dir, command) = (scratch(), denying(libc::SYS_io_uring_setup, weirlog()));
     assert_refused(&mut serve_in(command, dir.path()), &["io_uring is denied", "seccomp"]);
+}
+
+/// How many seccomp filters a thread has, from its folder under /proc.
+fn filters(thread: &Path) -> Option<usize> {
+    let status = fs::read_to_string(thread.join("status")).ok()?;
+    status.lines().find_map(|line| line.strip_prefix("Seccomp_filters:")?.trim().parse().ok())
+}
+
+#[test]
+fn shards_on_several_cpus_skip_the_sleep_barrier_and_serve_even_if_they_may_not() {
+    let can_show = cfg!(target_arch = "x86_64") && thread::available_parallelism().unwrap().get() > 1;
+    let Some(ours) = filters(Path::new("/proc/self")).filter(|_| can_show) else {
+        return writeln!(io::stderr(), "SKIPPED: it takes two x86-64 CPUs and Linux 5.9").unwrap();
+    };
+    let start = |command: Command, shards: &str| {
+        let dir = scratch();
+        let mut broker =
+            serve_in(command, dir.path()).args(["--shards", shards]).stderr(Stdio::piped()).spawn().unwrap();
+        let log = BufReader::new(broker.stderr.take().unwrap()).lines().map_while(Result::ok);
+        let has_warned =
+            log.take_while(|line| !line.contains("ready on")).filter(|line| line.contains("seccomp")).count()
+                > 0;
+        let threads =
+            fs::read_dir(format!("/proc/{}/task", broker.id())).unwrap().map(|it| it.unwrap().path());
+        let shard =
+            threads.into_iter().find(|it| fs::read(it.join("comm")).is_ok_and(|name| name == b"shard-0\n"));
+        let added = shard.and_then(|shard| filters(&shard)).map(|theirs| theirs - ours);
+        broker.kill().unwrap();
+        broker.wait().unwrap();
+        (added, has_warned)
+    };
+    assert_eq!(start(mortal_weirlog(&[]), "1"), (Some(0), false));
+    assert_eq!(start(mortal_weirlog(&[]), "2"), (Some(1), false));
+    assert_eq!(start(denying(libc::SYS_seccomp, mortal_weirlog(&[])), "2"), (Some(1), true));
 }
 
 #[test]

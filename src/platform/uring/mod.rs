@@ -1,6 +1,7 @@
 //! The real platform: glommio executors on io_uring. All of the crate's `unsafe` lives under this module.
 #![allow(unsafe_code)]
 
+mod barrier;
 mod copy;
 mod executor;
 mod file;
@@ -19,6 +20,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 
+pub use barrier::skip_sleep_barriers;
 pub use executor::{Executor, start};
 pub use file::self_test;
 use room::with_room;
