@@ -50,7 +50,7 @@ pub fn serve(
         && let Err(error) = uring::skip_sleep_barriers()
     {
         tracing::warn!(
-            "the seccomp call failed: {error}. Allow it, or each shard that sleeps slows the others"
+            "cannot install a seccomp filter: {error}. Without it, each shard that sleeps slows the others"
         );
     }
     let served = uring::start("control", None, async move || run(Arc::new(config), plan, stop).await)?.join();

@@ -6,6 +6,8 @@
 //! The call keeps a wake from another thread from being lost, and x86-64 does that unaided. The waker queues its wake
 //! and then reads the sleeper's flag with a compare-and-swap, which is a full fence there even if it fails. The sleeper sets
 //! the flag and then looks at a crossbeam channel, which fences before it reports itself empty. One sees the other.
+//! The helper thread's replies are looked for after that fence, so they are safe too. glommio's shared channels are
+//! looked at before it, and must not be used. A lost wake would show only as a stall, until the executor's next timer.
 
 use std::io;
 
@@ -14,6 +16,16 @@ use std::io;
 /// This takes a seccomp filter, which adds a little to every system call, so it is worth it only on several CPUs.
 #[cfg(target_arch = "x86_64")]
 pub fn skip_sleep_barriers() -> io::Result<()> {
+    // Such a kernel, as is usual before 5.16, slows a filtered thread with mitigations meant for sandboxes.
+    let mitigation = std::fs::read_to_string("/sys/devices/system/cpu/vulnerabilities/spec_store_bypass");
+    if mitigation.is_ok_and(|text| text.contains("seccomp")) {
+        return Ok(());
+    }
+    install_filter()
+}
+
+#[cfg(target_arch = "x86_64")]
+fn install_filter() -> io::Result<()> {
     use std::mem::offset_of;
 
     use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W, c_ulong, seccomp_data};
@@ -37,13 +49,13 @@ pub fn skip_sleep_barriers() -> io::Result<()> {
         step(BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
     ];
     let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
-    // Without this flag, kernels before 5.16 slow a filtered thread with mitigations meant for sandboxes.
-    let (mode, flags) = (libc::SECCOMP_SET_MODE_FILTER as c_ulong, libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW);
+    // Not by the `seccomp` call, for which systemd's usual filter kills a service.
+    let mode = c_ulong::from(libc::SECCOMP_MODE_FILTER);
     let [on, unused]: [c_ulong; 2] = [1, 0];
     // SAFETY: the only pointer is to `program`, which the kernel copies with its filter during the call.
     unsafe {
         checked(libc::prctl(libc::PR_SET_NO_NEW_PRIVS, on, unused, unused, unused))?;
-        checked(libc::syscall(libc::SYS_seccomp, mode, flags, &raw const program) as libc::c_int)
+        checked(libc::prctl(libc::PR_SET_SECCOMP, mode, &raw const program))
     }
 }
 
@@ -73,7 +85,7 @@ mod tests {
             libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED,
         ];
         let filtered = thread::spawn(move || {
-            skip_sleep_barriers().unwrap();
+            install_filter().unwrap();
             thread::spawn(move || commands.map(reaches_the_kernel)).join().unwrap()
         });
         assert_eq!(filtered.join().unwrap(), [false, true, true]);
