@@ -4,7 +4,7 @@ use anyhow::bail;
 
 use crate::config::BrokerConfig;
 use crate::platform::uring::host;
-use crate::storage::Limits;
+use crate::storage::{Limits, RECOVERY_READ_BYTES};
 
 const SHARD_MEMORY_BYTES: std::ops::RangeInclusive<u64> = (8 << 20)..=(512 << 20);
 /// A busy partition takes over half of this, and an idle one far less.
@@ -12,8 +12,6 @@ const MEMORY_PER_PARTITION_BYTES: u64 = 32 << 10;
 const JOURNAL_FILE_BYTES: usize = 8 << 20;
 /// For less, a commit of its own costs more in flushes and CPU than the overlap gains.
 const JOURNAL_OVERLAP_BYTES: u64 = 128 << 10;
-/// What a recovering shard holds of segments, beside the journal that it replays.
-const RECOVERY_READ_BYTES: u64 = 64 << 20;
 /// For its rings, its journal, and the files that commits and reads hold beyond the cache of open ones.
 const DESCRIPTORS_PER_SHARD: usize = 76;
 const DESCRIPTORS_BESIDES: usize = 64;
@@ -108,7 +106,7 @@ impl Plan {
             if config.cluster.has_peers() && config.listeners.len() > 1 { room / 8 } else { 0 };
         let controller_connections = config.cluster.controller_listener.as_ref().map_or(0, |_| room / 8);
         let room = room - peer_connections - controller_connections;
-        let recovery_bytes = (config.journal_bytes + RECOVERY_READ_BYTES) * drives as u64;
+        let recovery_bytes = (config.journal_bytes + RECOVERY_READ_BYTES as u64) * drives as u64;
         Ok(Self {
             cpus: cpus.iter().copied().cycle().take(shards).collect(),
             recovering_shards: ((memory * shards as u64 / recovery_bytes) as usize)
@@ -170,8 +168,8 @@ mod tests {
             });
             plan.unwrap().recovering_shards
         };
-        assert_eq!([64, 639, 640, 960, 100_000].map(|memory| recovering(memory, 0)), [1, 1, 2, 3, 3]);
-        assert_eq!(recovering(1280, 1), 2);
+        assert_eq!([64, 767, 768, 1152, 100_000].map(|memory| recovering(memory, 0)), [1, 1, 2, 3, 3]);
+        assert_eq!(recovering(1536, 1), 2);
     }
 
     #[test]

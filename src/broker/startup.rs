@@ -102,6 +102,7 @@ pub async fn start<P: Network, L: MetadataLog>(
         recovered.with_context(|| format!("cannot recover {}", dir.display()))
     });
     let recovered = join_all(recoveries).await.into_iter().collect::<anyhow::Result<Vec<_>>>()?;
+    let threads = crew.shares(shards);
     drop(crew);
     let agree = |first: &Uuid| recovered.iter().all(|it| it.logs.is_empty() || it.clean_from == Some(*first));
     let clean_from = recovered[0].clean_from.filter(agree);
@@ -111,7 +112,8 @@ pub async fn start<P: Network, L: MetadataLog>(
         journals.iter_mut().zip(drive.journals).for_each(|(own, journal)| own.push(journal));
     }
     if !logs.is_empty() {
-        tracing::info!("recovered {} partitions in {} ms", logs.len(), (P::now() - started).as_millis());
+        let (count, ms) = (logs.len(), (P::now() - started).as_millis());
+        tracing::info!("recovered {count} partitions in {ms} ms, with {threads} of {shards} shards' CPUs");
     }
     if !lost.is_empty() {
         tracing::warn!("{} replicas are on no drive, and start empty", lost.len());

@@ -24,7 +24,7 @@ use crate::platform::{DirectFile, Platform, Writes};
 use crate::record::{BatchHeader, ValidBatch, batches};
 use crate::types::{Offset, Position};
 
-const READ_BYTES: usize = 2 << 20;
+pub const READ_BYTES: usize = 2 << 20;
 
 /// What recovery made of a log that is not damaged.
 pub struct Outcome {
@@ -80,12 +80,17 @@ pub async fn recover_log<P: Platform, D: Derived>(
     }
     let mut scan =
         Scan { folder: &folder, layout, derived, now_ms: P::wall_ms(), unmarked: mark.is_none(), marks_lost };
-    let (rest, last_file) = scan.segments::<P>(&names).await?;
+    let (rest, mut last_file) = scan.segments::<P>(&names).await?;
     let Scan { layout, derived, now_ms, .. } = scan;
     let missing = missing_batches(&folder, &layout, journaled)?;
 
     if let Rest::Torn { file_end } = rest {
-        cut_torn::<P>(&folder.file(layout.active().base, LOG), layout.active().size, file_end).await?;
+        let path = folder.file(layout.active().base, LOG);
+        let file = match last_file.take() {
+            Some(file) => file,
+            None => P::open(&path, Writes::Plain).await?,
+        };
+        cut_torn::<P>(&file, &path, layout.active().size, file_end).await?;
     }
     let torn = matches!(rest, Rest::Torn { .. });
     // These are segments whose deletion or merging was cut short, and indexes of one that never came to be.
@@ -277,8 +282,13 @@ fn missing_batches(folder: &Folder, layout: &Layout, journaled: &[Entry]) -> Res
 }
 
 /// Cuts the file at `from`, durably, once the rest has been copied to a `.torn` file.
-async fn cut_torn<P: Platform>(path: &Path, from: Position, file_end: Position) -> io::Result<()> {
-    let (file, copy) = (P::open(path, Writes::Plain).await?, path.with_extension("torn"));
+async fn cut_torn<P: Platform>(
+    file: &P::File,
+    path: &Path,
+    from: Position,
+    file_end: Position,
+) -> io::Result<()> {
+    let copy = path.with_extension("torn");
     for at in (0..file_end - from).step_by(READ_BYTES) {
         P::write(&copy, Position(at as u64), file.read(from + at, READ_BYTES).await?.into()).await?;
     }

@@ -54,7 +54,7 @@ pub use log::{Derived, Log, LogSpec};
 pub use reader::{ReadError, ReadLimits};
 pub use recovery::{JournalStart, recover};
 pub use removal::erase;
-pub use replay::RecoveredLog;
+pub use replay::{RECOVERY_READ_BYTES, RecoveredLog};
 pub use shared::Limits;
 pub use store::Store;
 pub use tail::Fetched;

@@ -11,7 +11,7 @@ use futures_util::{StreamExt, stream};
 
 use super::checkpoint::{Covered, Mark};
 use super::journal_scan::{self, Entries, Entry};
-use super::log_recovery::{Marks, Outcome, recover_log};
+use super::log_recovery::{Marks, Outcome, READ_BYTES, recover_log};
 use super::shared::Shared;
 use super::{Damage, Derived, Limits, LogSpec, StorageError, held};
 use crate::platform::{Crew, DirectFile, Platform, Writes};
@@ -21,6 +21,8 @@ use crate::types::{PartitionId, Position};
 const CONCURRENT_LOGS: usize = 64;
 /// Each thread may have this many all the same. A shard's descriptors are enough for them.
 const CONCURRENT_LOGS_MIN: usize = 16;
+/// The most that a thread holds of segments that it reads, unless batches are larger than a read.
+pub const RECOVERY_READ_BYTES: usize = CONCURRENT_LOGS * READ_BYTES;
 
 #[derive(Default)]
 pub struct RecoveredLog {
@@ -54,7 +56,8 @@ pub struct Replayed {
 /// What the threads share.
 struct Work {
     replay: Replay,
-    /// A thread takes a log out before it touches its files.
+    /// A thread takes a log out before it touches its files. Only one journal has a log's entries, since a
+    /// removal voids them before another shard can open it.
     waiting: Mutex<BTreeMap<PartitionId, LogSpec>>,
     done: Mutex<Replayed>,
 }

@@ -88,6 +88,8 @@ impl<'a, P: Platform> Walk<'a, P> {
             unopened => unopened.insert(P::open(self.path, Writes::Plain).await?),
         };
         let left = self.left.end - self.left.start;
+        // Let go first, so that a walk holds one window at a time.
+        self.bytes = Bytes::new();
         self.bytes = file.read(self.left.start, self.window_bytes.clamp(needed, left)).await?;
         if self.bytes.len() < needed {
             return Err(io::Error::other(format!("{} shrank while it was read", self.path.display())));

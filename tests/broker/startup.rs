@@ -96,14 +96,16 @@ fn too_little_locked_memory_is_refused() {
     assert_refused(&mut serve_in(limited, dir.path()), &["64 KiB", "ulimit -l"]);
 }
 
-/// Under a seccomp filter like a container's: `call` fails with EPERM, and all else is allowed.
-fn denying(call: libc::c_long, mut command: Command) -> Command {
+const FAIL: u32 = libc::SECCOMP_RET_ERRNO | libc::EPERM as u32;
+
+/// Under a seccomp filter like a container's: `call` gets the `verdict`, and all else is allowed.
+fn denying(call: libc::c_long, verdict: u32, mut command: Command) -> Command {
     let deny = move || {
         let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
         let mut filter = [
             step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
             step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 1, call as u32),
-            step(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32),
+            step(libc::BPF_RET | libc::BPF_K, 0, verdict),
             step(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ALLOW),
         ];
         let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
@@ -121,42 +123,75 @@ fn denying(call: libc::c_long, mut command: Command) -> Command {
 
 #[test]
 fn denied_io_uring_is_refused() {
-    let (dir, command) = (scratch(), denying(libc::SYS_io_uring_setup, weirlog()));
+    let (dir, command) = (scratch(), denying(libc::SYS_io_uring_setup, FAIL, weirlog()));
     assert_refused(&mut serve_in(command, dir.path()), &["io_uring is denied", "seccomp"]);
 }
 
-/// How many seccomp filters a thread has, from its folder under /proc.
-fn filters(thread: &Path) -> Option<usize> {
-    let status = fs::read_to_string(thread.join("status")).ok()?;
+fn seccomp_filters(pid: u32) -> Option<usize> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
     status.lines().find_map(|line| line.strip_prefix("Seccomp_filters:")?.trim().parse().ok())
+}
+
+/// Runs a broker until it is ready. Returns its log so far, and how many seccomp filters it has.
+#[track_caller]
+fn until_ready(command: Command, dir: &Path, shards: &str) -> (String, Option<usize>) {
+    let mut broker =
+        serve_in(command, dir).args(["--shards", shards]).stderr(Stdio::piped()).spawn().unwrap();
+    let (mut lines, mut log) = (BufReader::new(broker.stderr.take().unwrap()), String::new());
+    while !log.contains("ready on") && lines.read_line(&mut log).is_ok_and(|bytes| bytes > 0) {}
+    let filters = seccomp_filters(broker.id());
+    broker.kill().unwrap();
+    let status = broker.wait().unwrap();
+    assert!(log.contains("ready on"), "{status}: {log}");
+    (log, filters)
 }
 
 #[test]
 fn shards_on_several_cpus_skip_the_sleep_barrier_and_serve_even_if_they_may_not() {
-    let can_show = cfg!(target_arch = "x86_64") && thread::available_parallelism().unwrap().get() > 1;
-    let Some(ours) = filters(Path::new("/proc/self")).filter(|_| can_show) else {
-        return writeln!(io::stderr(), "SKIPPED: it takes two x86-64 CPUs and Linux 5.9").unwrap();
+    let mitigation = fs::read_to_string("/sys/devices/system/cpu/vulnerabilities/spec_store_bypass");
+    let can_show = cfg!(target_arch = "x86_64")
+        && thread::available_parallelism().unwrap().get() > 1
+        && !mitigation.is_ok_and(|text| text.contains("seccomp"));
+    let Some(ours) = seccomp_filters(std::process::id()).filter(|_| can_show) else {
+        return writeln!(
+            io::stderr(),
+            "SKIPPED: the sleep barrier's test takes two x86-64 CPUs and Linux 5.16"
+        )
+        .unwrap();
     };
-    let start = |command: Command, shards: &str| {
-        let dir = scratch();
-        let mut broker =
-            serve_in(command, dir.path()).args(["--shards", shards]).stderr(Stdio::piped()).spawn().unwrap();
-        let log = BufReader::new(broker.stderr.take().unwrap()).lines().map_while(Result::ok);
-        let has_warned =
-            log.take_while(|line| !line.contains("ready on")).filter(|line| line.contains("seccomp")).count()
-                > 0;
-        let threads =
-            fs::read_dir(format!("/proc/{}/task", broker.id())).unwrap().map(|it| it.unwrap().path());
-        let shard =
-            threads.into_iter().find(|it| fs::read(it.join("comm")).is_ok_and(|name| name == b"shard-0\n"));
-        let added = shard.and_then(|shard| filters(&shard)).map(|theirs| theirs - ours);
-        broker.kill().unwrap();
-        broker.wait().unwrap();
-        (added, has_warned)
+    let added_and_warned = |command, shards| {
+        let (log, filters) = until_ready(command, scratch().path(), shards);
+        (filters.unwrap() - ours, log.contains("seccomp"))
     };
-    assert_eq!(start(mortal_weirlog(&[]), "1"), (Some(0), false));
-    assert_eq!(start(mortal_weirlog(&[]), "2"), (Some(1), false));
-    assert_eq!(start(denying(libc::SYS_seccomp, mortal_weirlog(&[])), "2"), (Some(1), true));
+    assert_eq!(added_and_warned(weirlog(), "1"), (0, false));
+    assert_eq!(added_and_warned(weirlog(), "2"), (1, false));
+    let as_by_systemd = denying(libc::SYS_seccomp, libc::SECCOMP_RET_KILL_PROCESS, weirlog());
+    assert_eq!(added_and_warned(as_by_systemd, "2"), (2, false));
+    assert_eq!(added_and_warned(denying(libc::SYS_prctl, FAIL, weirlog()), "2"), (1, true));
+}
+
+#[test]
+fn the_fewest_descriptors_that_it_accepts_are_enough_to_cut_a_torn_tail_off_every_partition() {
+    for (shards, descriptors) in [("1", "--nofile=156"), ("2", "--nofile=248")] {
+        let mut broker = Broker::start();
+        broker.client().create("t", 400, &[]);
+        broker.end("TERM");
+        for partition in 0..400 {
+            fs::write(broker.path(&format!("t-{partition}/{:020}.log", 0)), [1; 100]).unwrap();
+        }
+        let (log, _) = until_ready(mortal_weirlog(&["prlimit", descriptors]), broker.dir.path(), shards);
+        assert_eq!(log.matches("ends with an unfinished write").count(), 400);
+    }
+}
+
+#[test]
+fn recovery_takes_a_thread_for_each_cpu_if_there_is_memory_for_them() {
+    let cpus = thread::available_parallelism().unwrap().get().min(2);
+    for (memory, threads) in [("weirlog.memory.bytes=1GiB", cpus), ("weirlog.memory.bytes=512MiB", 1)] {
+        let (mut broker, _) = Broker::with_topic(&[memory]);
+        broker.kill_and_restart(2);
+        broker.wait_for_log(&format!("with {threads} of 2 shards' CPUs"));
+    }
 }
 
 #[test]
