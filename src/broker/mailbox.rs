@@ -5,10 +5,11 @@ use std::rc::Rc;
 use futures_channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
 use futures_channel::oneshot;
 use futures_lite::StreamExt;
-use futures_lite::future::{or, pending};
+use futures_lite::future::pending;
+use futures_util::FutureExt;
 
 use super::shard::Shard;
-use crate::platform::{Platform, Priority};
+use crate::platform::{Platform, Priority, reply_with};
 
 type Job<P> = Box<dyn FnOnce(&Rc<Shard<P>>) + Send>;
 
@@ -43,19 +44,8 @@ impl<P: Platform> Mailbox<P> {
         F: Future<Output = T> + 'static,
         W: FnOnce(&Rc<Shard<P>>) -> F + Send + 'static,
     {
-        let (mut reply, answer) = oneshot::channel();
-        self.post(move |shard| {
-            let rest = work(shard);
-            P::spawn(Priority::Foreground, async move {
-                let abandoned = async {
-                    reply.cancellation().await;
-                    None
-                };
-                if let Some(value) = or(async { Some(rest.await) }, abandoned).await {
-                    reply.send(value).ok();
-                }
-            });
-        });
+        let (reply, answer) = oneshot::channel();
+        self.post(move |shard| P::spawn(Priority::Foreground, reply_with(reply, work(shard).map(Some))));
         async move {
             match answer.await {
                 Ok(value) => value,

@@ -2,9 +2,10 @@
 
 use futures_channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
 use futures_channel::oneshot;
-use futures_lite::future::or;
 use futures_util::future::{LocalBoxFuture, join_all};
 use futures_util::{FutureExt, StreamExt};
+
+use super::reply_with;
 
 type Job = Box<dyn FnOnce() -> LocalBoxFuture<'static, ()> + Send>;
 
@@ -39,13 +40,8 @@ impl Crew {
         let mut shares: Vec<_> = (0..count).map(|_| Vec::new()).collect();
         items.into_iter().enumerate().for_each(|(index, item)| shares[index % count].push(item));
         let answers = self.0.iter().zip(shares).map(|(hand, share)| {
-            let (work, (mut reply, answer)) = (work.clone(), oneshot::channel());
-            let job = async move || {
-                if let Some(done) = or(reply.cancellation().map(|()| None), work(share).map(Some)).await {
-                    reply.send(done).ok();
-                }
-            };
-            hand.unbounded_send(Box::new(|| job().boxed_local())).ok();
+            let (work, (reply, answer)) = (work.clone(), oneshot::channel());
+            hand.unbounded_send(Box::new(|| reply_with(reply, work(share).map(Some)).boxed_local())).ok();
             answer.map(|done| done.expect("a hand works for as long as its crew lasts"))
         });
         join_all(answers).await

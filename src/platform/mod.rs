@@ -6,6 +6,7 @@
 mod budget;
 mod bug;
 mod crew;
+mod reply;
 mod seldom;
 mod signal;
 #[cfg(any(test, fuzzing))]
@@ -27,6 +28,7 @@ use uuid::Uuid;
 pub use budget::{Budget, Charge};
 pub use bug::Bug;
 pub use crew::{Crew, Hand};
+pub use reply::reply_with;
 pub use seldom::Seldom;
 pub use signal::Signal;
 

@@ -22,7 +22,6 @@ struct Local {
 impl Local {
     fn start(flags: &str) -> Self {
         let dir = scratch();
-        // Killed with the test, so that a test that is itself killed leaves no cluster behind.
         let mut command = mortal_weirlog(&[]);
         command.args(["cluster", "local"]);
         command.args("--port 0 --json --override group.initial.rebalance.delay.ms=0".split(' '));

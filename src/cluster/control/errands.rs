@@ -16,7 +16,7 @@ use super::controller::Call;
 use crate::cluster::decide::{Decision, Refusal, Register};
 use crate::cluster::log::{MetadataLog, NotLeading, QuorumReport, SeatChange};
 use crate::peer::{Dialer, Hello, LinkError, Purpose, from_json, to_json};
-use crate::platform::{Network, Priority, timeout};
+use crate::platform::{Network, Priority, reply_with, timeout};
 
 /// How long an errand looks for a controller, and how long it may take in all.
 const SEARCH_LIMIT: Duration = Duration::from_secs(5);
@@ -85,25 +85,17 @@ impl<L: MetadataLog> Control<L> {
         self: &Rc<Self>,
         mut errands: UnboundedReceiver<Errand>,
     ) -> Infallible {
-        while let Some(Errand(task, mut reply)) = errands.next().await {
+        while let Some(Errand(task, reply)) = errands.next().await {
             let control = self.clone();
-            P::spawn(Priority::Foreground, async move {
-                let work = async {
-                    match task {
-                        Task::ToController(call) => {
-                            timeout::<P, _>(ERRAND_LIMIT, control.run_errand::<P>(call)).await?
-                        }
-                        Task::ToQuorum(caller, call) => control.log.answer(&caller, call).await,
+            let work = async move {
+                match task {
+                    Task::ToController(call) => {
+                        timeout::<P, _>(ERRAND_LIMIT, control.run_errand::<P>(call)).await?
                     }
-                };
-                let abandoned = async {
-                    reply.cancellation().await;
-                    None
-                };
-                if let Some(answer) = or(work, abandoned).await {
-                    reply.send(answer).ok();
+                    Task::ToQuorum(caller, call) => control.log.answer(&caller, call).await,
                 }
-            });
+            };
+            P::spawn(Priority::Foreground, reply_with(reply, work));
         }
         pending().await
     }
